@@ -1,0 +1,48 @@
+"""Timing that the benchmarks share."""
+
+import os
+import platform
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import torch
+
+
+def best_times(
+    contenders: Mapping[str, Callable[[], object]],
+    *,
+    rounds: int = 7,
+    calls: int = 1,
+    device: torch.device | str = "cpu",
+) -> dict[str, float]:
+    """Seconds per call in each contender's best round. They take turns, so drift hits all alike."""
+    on_gpu = torch.device(device).type == "cuda"
+    best = dict.fromkeys(contenders, float("inf"))
+    for work in contenders.values():
+        work()
+    for _ in range(rounds):
+        for name, work in contenders.items():
+            if on_gpu:
+                torch.cuda.synchronize(device)
+            start = time.perf_counter()
+            for _ in range(calls):
+                work()
+            if on_gpu:
+                torch.cuda.synchronize(device)
+            best[name] = min(best[name], (time.perf_counter() - start) / calls)
+    return best
+
+
+def hardware(device: torch.device | str = "cpu") -> str:
+    """One line that says what the figures were measured on."""
+    name = platform.processor() or platform.machine()
+    if torch.device(device).type == "cuda":
+        name = torch.cuda.get_device_name(device)
+    elif (cpuinfo := Path("/proc/cpuinfo")).exists():
+        models = (line for line in cpuinfo.read_text().splitlines() if "model name" in line)
+        name = next(models, f":{name}").partition(":")[2].strip()
+    return (
+        f"{name}, {os.cpu_count()} cores, {torch.get_num_threads()} torch thread(s), "
+        f"torch {torch.__version__}, Python {platform.python_version()}"
+    )

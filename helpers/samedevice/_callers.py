@@ -1,0 +1,59 @@
+"""Find the user's own line behind a call into PyTorch."""
+
+import linecache
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Iterator
+from functools import lru_cache
+from types import FrameType
+from typing import NamedTuple
+
+import torch
+
+PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_NOTEBOOK_CELL = re.compile(r"ipykernel_\d+[/\\]\d+\.py$|^<ipython-input-")
+
+
+class Location(NamedTuple):
+    """A line of source code."""
+
+    file: str
+    line: int
+
+    @property
+    def code(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+    def __str__(self) -> str:
+        # A cell's file name is a temporary path that tells its reader nothing.
+        if _NOTEBOOK_CELL.search(self.file):
+            return f"line {self.line} of its cell"
+        return f"{self.file.removeprefix(os.getcwd() + os.sep)}:{self.line}"
+
+
+@lru_cache(maxsize=4096)
+def is_users(file: str) -> bool:
+    """Whether a file lies outside PyTorch, the standard library and this package."""
+    if file.startswith((PACKAGE_FOLDER, _TORCH_FOLDER, "<frozen ")):
+        return False
+    return not file.startswith(_STANDARD_LIBRARY) or "-packages" in file
+
+
+def user_frames() -> Iterator[FrameType]:
+    """The frames of the user's code on this thread's stack, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if is_users(frame.f_code.co_filename):
+            yield frame
+        frame = frame.f_back
+
+
+def user_line() -> Location | None:
+    """The innermost line of the user's code that is running."""
+    for frame in user_frames():
+        return Location(frame.f_code.co_filename, frame.f_lineno)
+    return None
