@@ -1,0 +1,51 @@
+"""Which tests run: the quick ones by default, the others on request."""
+
+import os
+
+import pytest
+
+OPT_IN = {"slow": "--all", "ecosystem": "--ecosystem"}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the tests marked slow")
+    parser.addoption(
+        "--ecosystem",
+        action="store_true",
+        help="also run the tests that need transformers, torchvision, Lightning and the like",
+    )
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        # Workers that each take every core spend their time waiting for one another.
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def markers_left_out(config):
+    return [marker for marker, option in OPT_IN.items() if not config.getoption(option)]
+
+
+def pytest_report_header(config):
+    return [
+        f"{marker} tests: left out, add {OPT_IN[marker]}" for marker in markers_left_out(config)
+    ]
+
+
+def has_real_gpu(config):
+    import torch
+
+    return not config.getoption("simulate_gpus", default=None) and torch.cuda.is_available()
+
+
+def pytest_collection_modifyitems(config, items):
+    left_out = markers_left_out(config)
+    kept, dropped = [], []
+    for item in items:
+        (dropped if any(map(item.get_closest_marker, left_out)) else kept).append(item)
+    if dropped:
+        config.hook.pytest_deselected(items=dropped)
+        items[:] = kept
+    for item in kept:
+        if item.get_closest_marker("gpu") and not has_real_gpu(config):
+            item.add_marker(pytest.mark.skip(reason="needs a real CUDA GPU"))
