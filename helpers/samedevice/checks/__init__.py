@@ -1,0 +1,6 @@
+"""Checks that name the tensor, the line and the fix."""
+
+from ._assertions import assert_on_device, device_of
+from ._placement import placement
+
+__all__ = ["assert_on_device", "device_of", "placement"]
