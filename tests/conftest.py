@@ -1,7 +1,5 @@
 """Which tests run: the quick ones by default, the others on request."""
 
-import os
-
 import pytest
 
 OPT_IN = {"slow": "--all", "ecosystem": "--ecosystem"}
@@ -14,12 +12,6 @@ def pytest_addoption(parser):
         action="store_true",
         help="also run the tests that need transformers, torchvision, Lightning and the like",
     )
-
-
-def pytest_configure(config):
-    if hasattr(config, "workerinput"):
-        # Workers that each take every core spend their time waiting for one another.
-        os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def markers_left_out(config):
@@ -49,3 +41,9 @@ def pytest_collection_modifyitems(config, items):
     for item in kept:
         if item.get_closest_marker("gpu") and not has_real_gpu(config):
             item.add_marker(pytest.mark.skip(reason="needs a real CUDA GPU"))
+
+
+@pytest.fixture(autouse=True)
+def simulation_is_not_forced(monkeypatch):
+    """run.py forces it for the notebooks' sake. A test that wants it says so itself."""
+    monkeypatch.delenv("SAMEDEVICE_SIMULATE", raising=False)
