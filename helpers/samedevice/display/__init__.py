@@ -1,0 +1,19 @@
+"""Pictures, tables and controls for notebooks.
+
+Everything stays readable in light and dark themes and in a notebook that is not yet trusted.
+"""
+
+from ._plots import picture, plot_bars, plot_images, plot_lines
+from ._tables import attempt, table
+from ._widgets import explore, progress
+
+__all__ = [
+    "attempt",
+    "explore",
+    "picture",
+    "plot_bars",
+    "plot_images",
+    "plot_lines",
+    "progress",
+    "table",
+]
