@@ -3,6 +3,7 @@
 Everything stays readable in light and dark themes and in a notebook that is not yet trusted.
 """
 
+from ._device_map import plot_placements
 from ._plots import picture, plot_bars, plot_images, plot_lines
 from ._tables import attempt, table
 from ._widgets import explore, progress
@@ -14,6 +15,7 @@ __all__ = [
     "plot_bars",
     "plot_images",
     "plot_lines",
+    "plot_placements",
     "progress",
     "table",
 ]

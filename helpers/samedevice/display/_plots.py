@@ -57,7 +57,9 @@ def picture(figure: Figure, *, alt: str) -> Picture:
 
 def new_figure(width: float, height: float) -> Figure:
     """A figure of that size in inches, unknown to pyplot so that no notebook shows it twice."""
-    return Figure(figsize=(width, height), layout="constrained")
+    figure = Figure(figsize=(width, height))
+    figure.set_layout_engine("constrained", w_pad=0.08, h_pad=0.08)
+    return figure
 
 
 def plot_lines(

@@ -31,7 +31,7 @@ class Explorer:
             for name, choice in choices.items()
         }
         self.output = widgets.Output()
-        self._status = widgets.Label()
+        self._status = widgets.Label(layout={"height": "1.6em"})
         self._box = widgets.VBox(
             [*self.controls.values(), self._status, self.output],
             layout={"border_left": "3px solid #0072b2", "padding": "4px 12px"},
