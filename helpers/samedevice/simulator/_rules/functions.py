@@ -1,0 +1,81 @@
+"""Checks that composite functions make themselves, before any operator runs.
+
+Each rule takes the function's own arguments, and raises a `Refusal` where CUDA would fail.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from .._places import CPU
+from .checks import Refusal, operands
+from .legacy_names import type_name
+
+
+def _recurrent(*args: Any, **_: Any) -> None:
+    packed = isinstance(args[2], Tensor) or isinstance(args[3], (list, tuple))
+    hidden, weights = args[2:4] if packed else args[1:3]
+    for sizes in operands({"batch_sizes": args[1]} if packed else {}):
+        if sizes.place != CPU:
+            raise Refusal(
+                f"batch_sizes tensor should be on CPU, but got {sizes.device}", [sizes], CPU
+            )
+    found = operands({"input": args[0], "hidden": hidden, "parameter": weights})
+    for other in found[1:]:
+        if other.place != found[0].place:
+            raise Refusal(
+                f"Input and {other.name} tensors are not at the same device, found input tensor "
+                f"at {found[0].device} and {other.name} tensor at {other.device}",
+                [found[0], other],
+            )
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, *_: Any, **__: Any) -> None:
+    found = operands({"query": query, "key": key, "value": value})
+    if len(found) == 3 and len({operand.place for operand in found}) > 1:
+        raise Refusal(
+            "Expected query, key, and value to have the same device type, but got query.device: "
+            "{} key.device: {} and value.device: {} instead.".format(*(o.device for o in found)),
+            found,
+        )
+
+
+def _pack_padded_sequence(input: Tensor, lengths: Tensor, *_: Any, **__: Any) -> None:
+    for found in operands({"lengths": lengths}):
+        if found.place != CPU:
+            dtype = type_name(lengths, CPU).removeprefix("torch.").removesuffix("Tensor")
+            raise Refusal(
+                "'lengths' argument should be a 1D CPU int64 tensor, but got "
+                f"{lengths.dim()}D {found.device} {dtype} tensor",
+                [found],
+                CPU,
+            )
+
+
+def _tensor_split(*args: Any, **kwargs: Any) -> None:
+    sections = args[1] if len(args) > 1 else kwargs.get("tensor_indices_or_sections")
+    for found in operands({"sections": sections} if isinstance(sections, Tensor) else {}):
+        if found.place != CPU:
+            message = "tensor_split expected tensor_indices_or_sections to be on cpu, but it's on"
+            raise Refusal(f"{message} {found.device}", [found], CPU)
+
+
+def _foreach_with_scalars(*args: Any, **kwargs: Any) -> None:
+    scalars = args[3] if len(args) > 3 else kwargs.get("scalars")
+    for found in operands({"scalars": scalars} if isinstance(scalars, Tensor) else {}):
+        if found.place != CPU:
+            message = f"Expected scalars to be on CPU, got {found.device} instead."
+            raise Refusal(message, [found], CPU)
+
+
+FUNCTION_RULES: dict[Any, Callable[..., None]] = {
+    **dict.fromkeys((torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu), _recurrent),
+    **dict.fromkeys((torch.tensor_split, Tensor.tensor_split), _tensor_split),
+    **dict.fromkeys((torch._foreach_addcdiv, torch._foreach_addcdiv_), _foreach_with_scalars),
+    **dict.fromkeys((torch._foreach_addcmul, torch._foreach_addcmul_), _foreach_with_scalars),
+    F.scaled_dot_product_attention: _attention,
+    torch._pack_padded_sequence: _pack_padded_sequence,
+}

@@ -1,0 +1,245 @@
+"""The rule for each operator whose tensors are in several places.
+
+A rule returns the place of the result, or raises a `Refusal` with CUDA's message.
+"""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from .._faults import refuse
+from .._machine import thread
+from .._marks import read_place
+from .._places import CPU, NOWHERE
+from .checks import Operand, Refusal, first_gpu, generated_check, iterator_check, operands
+from .convolution import check_convolution
+
+if TYPE_CHECKING:
+    from .._plans import Plan
+
+Arguments = dict[str, Any]
+Rule = Callable[["Plan", Arguments], int]
+
+# Operator to the wrapper that checks it, from PyTorch's metadata by tools/list_checked_operators.py
+CHECKED: dict[str, str] = json.loads((Path(__file__).parent / "checked.json").read_text("utf-8"))
+
+# Elementwise operators whose kernels accept one 0-dim CPU tensor, and as which arguments.
+CPU_SCALARS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(
+        """add sub rsub mul div floor_divide remainder fmod eq ne lt le gt ge maximum minimum fmax
+        fmin atan2 bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift
+        __lshift__ __rshift__ __ilshift__ __irshift__ copysign xlogy special_xlog1py special_zeta
+        hypot gcd lcm heaviside igamma igammac ldexp""".split(),
+        ("self", "other"),
+    ),
+    **dict.fromkeys(("logical_and", "logical_or", "logical_xor"), ("other",)),
+    "pow": ("self", "exponent"),
+    "lerp": ("weight",),
+    "binary_cross_entropy_with_logits": ("target", "weight", "pos_weight"),
+}
+
+# Arguments that the operator reads as numbers, or moves to where it needs them.
+ANYWHERE: dict[str, tuple[str, ...]] = {
+    "copy": ("src",),
+    "fill": ("value",),
+    "index_fill": ("value",),
+    "resize_as": ("the_template",),
+    "_ctc_loss": ("targets", "input_lengths", "target_lengths"),
+    "_pack_padded_sequence": ("lengths",),
+    "_new_zeros_with_same_feature_meta": ("self",),
+    "_nested_view_from_buffer": ("nested_size", "nested_strides", "offsets"),
+    "_nested_from_padded": ("cpu_nested_shape_example",),
+    "_nested_tensor_from_mask": ("mask",),
+    "_nested_tensor_from_mask_left_aligned": ("mask",),
+    "slice_scatter": ("src",),
+    "select_scatter": ("src",),
+    "diagonal_scatter": ("src",),
+    "as_strided_scatter": ("src",),
+}
+
+# Results, by position, that stay on the CPU.
+HOST_RESULTS: dict[str, tuple[int, ...]] = {
+    "_pack_padded_sequence": (1,),
+    "_nested_tensor_size": (0,),
+    "_nested_tensor_strides": (0,),
+    "_nested_tensor_storage_offsets": (0,),
+}
+
+# Operators without a CUDA kernel of their own, and the inner one that fails: its wrapper, and
+# its name for each of the outer arguments, in the order that it checks them.
+DELEGATES: dict[str, tuple[str, dict[str, str]]] = {
+    "embedding": ("wrapper_CUDA__index_select", {"weight": "self", "indices": "index"}),
+    "mv": ("wrapper_CUDA_addmv_", {"vec": "self", "self": "mat"}),
+}
+
+RULES: dict[str, Rule] = {}
+
+
+def judge(plan: "Plan", arguments: Arguments) -> int:
+    """The place of the result, or the error that CUDA would raise."""
+    if plan.foreign or plan.op.namespace != "aten":
+        return first_gpu(operands(arguments))  # their kernels do their own checking
+    try:
+        return _apply_rule(plan, arguments)
+    except Refusal as refusal:
+        message, tensors = refusal.message, [operand.tensor for operand in refusal.operands]
+        place = refusal.place
+    if thread.call is None and thread.lenient is not None:
+        return NOWHERE  # C++ code that asks for a tensor's device is told "cpu"
+    return refuse(RuntimeError(message), plan.name.strip("_"), tensors, place)
+
+
+def _apply_rule(plan: "Plan", arguments: Arguments) -> int:
+    name = _family(plan.name)
+    if name.startswith("_foreach_"):
+        return _foreach(plan, arguments)
+    if name in RULES:
+        return RULES[name](plan, arguments)
+    if name in DELEGATES:
+        wrapper, renamed = DELEGATES[name]
+        found = [each._replace(name=renamed[each.name]) for each in operands(arguments, *renamed)]
+        return generated_check(found, wrapper)
+    return _general_rule(plan, arguments)
+
+
+def _family(name: str) -> str:
+    """One name for an operator and its in-place form."""
+    return name if name.endswith("__") else name.removesuffix("_")
+
+
+def _outputs_first(plan: "Plan", arguments: Arguments, skip: tuple[str, ...] = ()) -> list[Operand]:
+    outs = [argument.name for argument in plan.op._schema.arguments if argument.is_out]
+    names = dict.fromkeys(name for name in (*outs, *plan.names) if name not in skip)
+    return operands(arguments, *names)
+
+
+def _general_rule(plan: "Plan", arguments: Arguments) -> int:
+    name = _family(plan.name)
+    found = _outputs_first(plan, arguments, ANYWHERE.get(name, ()))
+    if not found:
+        return NOWHERE
+    if plan.full_name in CHECKED:
+        generated_check(found, CHECKED[plan.full_name])
+    scalars = [each for each in CPU_SCALARS.get(name, ()) if each not in plan.written]
+    return iterator_check(found, scalars)
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+@rule("convolution", "_convolution")
+def _convolution(plan: "Plan", arguments: Arguments) -> int:
+    return check_convolution(arguments)
+
+
+@rule("native_batch_norm")
+def _batch_norm(plan: "Plan", arguments: Arguments) -> int:
+    found = _outputs_first(plan, arguments)
+    uses_cudnn = found[0].place != CPU and arguments["input"].dim() > 2
+    if uses_cudnn and torch.backends.cudnn.enabled and arguments.get("weight") is not None:
+        return generated_check(found, "wrapper_CUDA__cudnn_batch_norm")
+    return _general_rule(plan, arguments)
+
+
+@rule("addcmul")
+def _addcmul(plan: "Plan", arguments: Arguments) -> int:
+    found = _outputs_first(plan, arguments)
+    place = iterator_check(found, {"self", "tensor1", "tensor2"} - {*plan.written})
+    for operand in found:
+        if operand.place != place and operand.name != "tensor2":
+            swap = (
+                " However, CPU Scalar support for tensor2 is supported, please swap your tensor1 "
+                "and tensor2 terms."
+            )
+            raise Refusal(
+                f"CPU Scalar support for {operand.name} argument is not supported when calling "
+                "addcmul on CUDA tensors." + swap * (operand.name == "tensor1"),
+                found,
+            )
+    return place
+
+
+@rule("where")
+def _where(plan: "Plan", arguments: Arguments) -> int:
+    found = _outputs_first(plan, arguments)
+    place = first_gpu(each for each in found if each.name != "out")
+    kept = [
+        each for each in found if each.name == "out" or each.tensor.dim() or each.place == place
+    ]
+    return iterator_check(kept)
+
+
+@rule("masked_fill")
+def _masked_fill(plan: "Plan", arguments: Arguments) -> int:
+    found = operands(arguments, "self", "mask")
+    if len({operand.place for operand in found}) > 1:
+        raise Refusal(
+            "expected self and mask to be on the same device, but got mask on "
+            f"{found[1].device} and self on {found[0].device}",
+            found,
+        )
+    if first_gpu(found) == CPU:
+        message = "masked_fill_: Expected inputs to be on same device"
+        raise Refusal(message, operands(arguments))
+    return found[0].place
+
+
+def _check_indices(arguments: Arguments) -> int:
+    place = read_place(arguments["self"])
+    for index in operands(arguments, "indices"):
+        if place != NOWHERE and index.place not in (CPU, place):
+            (indexed,) = operands(arguments, "self")
+            raise Refusal(
+                "indices should be either on cpu or on the same device as the indexed tensor "
+                f"({indexed.device})",
+                [indexed, index],
+            )
+    return place
+
+
+@rule("index", "_unsafe_index")
+def _index(plan: "Plan", arguments: Arguments) -> int:
+    iterator_check(operands(arguments, "out", "self"))
+    return _check_indices(arguments)
+
+
+@rule("index_put", "_index_put_impl", "_unsafe_index_put")
+def _index_put(plan: "Plan", arguments: Arguments) -> int:
+    if thread.call is None or thread.call[0] != Tensor.__setitem__:  # which moves its indices
+        _check_indices(arguments)
+    found = operands(arguments, "self", "values")
+    if len(found) == 2 and found[0].place != found[1].place and found[1].tensor.dim():
+        if arguments.get("accumulate") and found[0].place != CPU:
+            message = f"expected device {found[0].device} but got device {found[1].device}"
+            raise Refusal(f"{message} for value tensor", found)
+        iterator_check(found)
+    return found[0].place if found else NOWHERE
+
+
+def _foreach(plan: "Plan", arguments: Arguments) -> int:
+    """One list may span devices: each position follows the rule for single tensors."""
+    name = _family(plan.name).removeprefix("_foreach_")
+    lists = {key: value for key, value in arguments.items() if isinstance(value, list)}
+    shared = {key: value for key, value in arguments.items() if key not in (*lists, "scalars")}
+    excused = {"other", "exponent", "weights", "weight", "tensor2"} | ({"self"} - {*plan.written})
+    if name != "copy":
+        for row in zip(*lists.values(), strict=False):
+            found = operands({**dict(zip(lists, row, strict=True)), **shared})
+            iterator_check(found, excused if name in (*CPU_SCALARS, "addcmul") else ())
+    return first_gpu(operands(arguments))
+
+
+@rule("_fused_adam", "_fused_adamw", "_fused_sgd", "_fused_adagrad")
+def _fused_optimizer(plan: "Plan", arguments: Arguments) -> int:
+    lists = [name for name, value in arguments.items() if isinstance(value, list)]
+    wrapper = CHECKED.get(plan.full_name, f"wrapper_CUDA__{plan.name}")
+    return generated_check(operands(arguments, *lists), wrapper)

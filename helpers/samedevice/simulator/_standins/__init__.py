@@ -1,0 +1,43 @@
+"""Stand-ins for the parts of PyTorch that no mode can reach. Each file installs its own."""
+
+from importlib import import_module
+
+from .._patches import Patches
+from . import (
+    autocast,
+    autograd,
+    compilers,
+    cuda,
+    cuda_memory,
+    distributed,
+    export,
+    functionals,
+    generators,
+    legacy_types,
+    parallel,
+    processes,
+    storage,
+    streams,
+    tensor,
+    threads,
+)
+
+_PARTS = (
+    *(storage, tensor, functionals, autograd, autocast, legacy_types),
+    *(cuda, cuda_memory, streams, generators),
+    *(threads, processes, parallel, distributed, compilers, export),
+)
+
+
+def install() -> Patches:
+    """Install all of them, or none."""
+    # Optimizers import it on first use, and it would keep whatever stand-ins it found then.
+    import_module("torch._dynamo")
+    patches = Patches()
+    try:
+        for part in _PARTS:
+            part.install(patches)
+    except BaseException:
+        patches.close()
+        raise
+    return patches

@@ -1,0 +1,92 @@
+"""The device functions beneath `torch.cuda` and `torch.accelerator`.
+
+Standing in at this level lets PyTorch's own Python run, even where it was imported by name.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from .._machine import FORK_MESSAGE, check_ordinal, current_gpu, machine, thread
+from .._patches import Patches
+
+_CUDA = torch.device("cuda")
+
+
+def _set_device(index: int) -> None:
+    if index >= 0:
+        thread.device = check_ordinal(index)
+
+
+def _exchange_device(index: int) -> int:
+    previous = current_gpu() if index >= 0 else -1
+    _set_device(index)
+    return previous
+
+
+def _properties(index: int) -> Any:
+    return SimpleNamespace(
+        name="Simulated GPU",
+        total_memory=machine.gpus[index].capacity,
+        major=8,
+        minor=0,
+        multi_processor_count=80,
+        max_threads_per_multi_processor=2048,
+        warp_size=32,
+        is_integrated=0,
+        is_multi_gpu_board=0,
+        gcnArchName="Simulated GPU",
+        uuid=f"00000000-0000-0000-0000-{index:012}",
+    )
+
+
+def _lazy_init() -> None:
+    if machine.forked:
+        raise RuntimeError(FORK_MESSAGE)
+
+
+def nothing(*_: Any, **__: Any) -> None:
+    """For what has nothing to do on a simulated GPU."""
+
+
+def install(patches: Patches) -> None:
+    patches.set(
+        torch._C,
+        _cuda_getDeviceCount=lambda: machine.settings.gpus,
+        _cuda_getDevice=current_gpu,
+        _cuda_setDevice=_set_device,
+        _cuda_canDeviceAccessPeer=lambda device, peer: False,
+        _cuda_getArchFlags=nothing,
+        _cuda_synchronize=nothing,
+        _cuda_ipc_collect=nothing,
+        _cuda_sleep=nothing,
+        _cuda_clearCublasWorkspaces=nothing,
+    )
+    patches.replace(
+        torch._C,
+        _accelerator_getAccelerator=lambda: _CUDA,
+        _accelerator_getDeviceIndex=current_gpu,
+        _accelerator_setDeviceIndex=_set_device,
+        _accelerator_exchangeDevice=_exchange_device,
+        _accelerator_maybeExchangeDevice=_exchange_device,
+        _accelerator_synchronizeDevice=nothing,
+    )
+    patches.replace(
+        torch.cuda,
+        _initialized=True,  # or activation checkpointing would not save the GPU's random state
+        _lazy_init=_lazy_init,
+        _is_in_bad_fork=lambda: machine.forked,
+        _exchange_device=_exchange_device,
+        _maybe_exchange_device=_exchange_device,
+    )
+    patches.set(torch.cuda, _get_device_properties=_properties)
+    # device_count() caches its answer here, but the count changes when simulations nest.
+    patches.replace(torch.cuda, _cached_device_count=None)
+    patches.replace(torch.backends.cudnn, is_acceptable=lambda tensor: False)
+    patches.replace(torch.cuda.nvtx, _nvtx=_Silent())
+
+
+class _Silent:
+    def __getattr__(self, name: str) -> Any:
+        return lambda *_: 0

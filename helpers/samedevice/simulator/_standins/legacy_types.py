@@ -1,0 +1,62 @@
+"""`torch.cuda.FloatTensor` and its kin."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._machine import current_gpu, machine, place_named
+from .._patches import Patches
+from .._transfers import move
+
+_NAMES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
+
+
+class _CudaType(type):
+    on_cpu: Any
+    real: Any
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, Tensor) and value.is_cuda and isinstance(value, cls.on_cpu)
+
+    def __call__(cls, *args: Any, device: Any = None) -> Tensor:
+        if not machine.running:
+            return cls.real(*args, device=device)
+        place = place_named(current_gpu() if device is None else device)
+        if place is None or place < 0:
+            raise RuntimeError(
+                "legacy constructor expects device type: cuda but device type: "
+                f"{torch.device(device).type} was passed"
+            )
+        return move(cls.on_cpu(*args), place)
+
+
+def _stand_in(name: str) -> _CudaType:
+    on_cpu = getattr(torch, name)
+    traits = {"dtype": on_cpu.dtype, "layout": torch.strided, "is_cuda": True, "is_sparse": False}
+    links = {"on_cpu": on_cpu, "real": getattr(torch.cuda, name), "__module__": "torch.cuda"}
+    return _CudaType(name, (), traits | links)
+
+
+_STAND_INS = {f"{name}Tensor": _stand_in(f"{name}Tensor") for name in _NAMES}
+
+
+def install(patches: Patches) -> None:
+    default_is_cuda = False
+
+    def set_default_cuda(on: bool) -> None:
+        nonlocal default_is_cuda
+        if on != default_is_cuda:
+            torch.set_default_device("cuda" if on else None)
+            default_is_cuda = on
+
+    def wrap(set_default_type: Any) -> Any:
+        def set_type_and_device(kind: Any) -> None:
+            set_default_type(kind.on_cpu if isinstance(kind, _CudaType) else kind)
+            set_default_cuda(isinstance(kind, _CudaType))
+
+        return set_type_and_device
+
+    patches.replace(torch.cuda, **_STAND_INS)
+    patches.wrap(torch._C, "_set_default_tensor_type", wrap)
+    patches.callback(set_default_cuda, False)
