@@ -1,5 +1,6 @@
 """The device checks that the autograd engine makes, and cannot make on what it sees as the CPU."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -69,10 +70,12 @@ def _wrap_engine(run_backward: Any) -> Any:
     return run
 
 
-def _wrap_forward(bound_apply: Any) -> Any:
+def _wrap_forward(_: Any) -> Any:
+    unbound = inspect.getattr_static(Function, "apply")
+
     def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
         try:
-            result = bound_apply.__func__(cls, *args, **kwargs)
+            result = unbound.__get__(None, cls)(*args, **kwargs)
         except Exception as error:
             hide_own_frames(error)
             raise
