@@ -86,6 +86,7 @@ def test_placements_are_drawn_inside_their_device_and_described(drawn):
         shown = plot_placements({"Now": placement(batch)}, shapes=True)
     assert shown.alt.startswith("Now: cpu holds [12] (2,); cuda:0 holds [0] (1,), [1] (1,)")
     [axes] = drawn[0].axes
+    drawn[0].draw_without_rendering()
     cpu, gpu = (box.get_window_extent() for box in axes.patches)
     chips = [text for text in axes.texts if text.get_text().startswith("[")]
     assert len(chips) == 13
