@@ -49,7 +49,12 @@ def test_attempt_finds_the_cause_inside_a_replica():
 
 def test_table_aligns_ragged_rows_and_spells_out_booleans():
     shown = table(iter([{"name": "a", "ok": True}, {"name": "longer", "ok": False, "n": 1000}]))
-    assert repr(shown).splitlines() == ["name    ok     n", "a       ✓ yes", "longer  ✗ no   1,000"]
+    assert repr(shown).splitlines() == [
+        "name    ok         n",
+        "------  -----  -----",
+        "a       ✓ yes",
+        "longer  ✗ no   1,000",
+    ]
 
 
 def test_table_keeps_text_as_text():

@@ -2,12 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from html import escape
 from typing import Any
 
-# Translucent tints sit well on light and dark backgrounds; a mark and a word say the same.
-_TINTS = {True: "rgba(0,158,115,0.2)", False: "rgba(213,94,0,0.22)"}
-_MARKS = {True: "✓", False: "✗"}
+from ..checks._table import Cell, Printable, Table
 
 
 @dataclass(frozen=True)
@@ -20,7 +17,7 @@ class Outcome:
         return self.error is None
 
     def __repr__(self) -> str:
-        return f"{_MARKS[bool(self)]} {self.error or 'works'}"
+        return "✓ works" if self else f"✗ {self.error}"
 
 
 def attempt(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Outcome:
@@ -44,50 +41,32 @@ def _one_line(error: Exception) -> str:
     return f"{type(error).__name__}: {first}" if first else type(error).__name__
 
 
-@dataclass(frozen=True)
-class Table:
+class Comparison(Printable):
     """Rows of values that print as text and as HTML."""
 
-    rows: list[dict[str, object]]
+    def __init__(self, rows: Iterable[Mapping[str, object]]) -> None:
+        self.rows = [dict(row) for row in rows]
 
-    @property
-    def columns(self) -> list[str]:
-        return list(dict.fromkeys(column for row in self.rows for column in row))
-
-    def __repr__(self) -> str:
-        lines = [[str(column) for column in self.columns]]
-        lines += [[_text(row.get(column, "")) for column in self.columns] for row in self.rows]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-
-    def _repr_html_(self) -> str:
-        head = "".join(
-            f'<th style="text-align:left">{escape(str(column))}</th>' for column in self.columns
-        )
-        body = "".join(
-            f"<tr>{''.join(_cell(row.get(column, '')) for column in self.columns)}</tr>"
-            for row in self.rows
-        )
-        return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+    def _table(self) -> Table:
+        columns = list(dict.fromkeys(column for row in self.rows for column in row))
+        numeric = [
+            str(column)
+            for column in columns
+            if all(type(row.get(column, 0)) in (int, float) for row in self.rows)
+        ]
+        cells = [[_cell(row.get(column, "")) for column in columns] for row in self.rows]
+        return Table(list(map(str, columns)), cells, right_aligned=numeric)
 
 
-def table(rows: Iterable[Mapping[str, object]]) -> Table:
+def table(rows: Iterable[Mapping[str, object]]) -> Comparison:
     """Show one dict a row. Booleans and results of `attempt` get a tick or a cross."""
-    return Table([dict(row) for row in rows])
+    return Comparison(rows)
 
 
-def _text(value: object) -> str:
+def _cell(value: object) -> Cell:
     if isinstance(value, bool):
-        return f"{_MARKS[value]} {'yes' if value else 'no'}"
-    return f"{value:,}" if isinstance(value, int) else str(value)
-
-
-def _cell(value: object) -> str:
-    style = "text-align:left"
-    if isinstance(value, bool | Outcome):
-        style += f";background-color:{_TINTS[bool(value)]}"
-    elif isinstance(value, int | float):
-        style = "text-align:right"
-    if len(_text(value)) <= 32:
-        style += ";white-space:nowrap"
-    return f'<td style="{style}">{escape(_text(value))}</td>'
+        return Cell("✓ yes", "good") if value else Cell("✗ no", "error")
+    if isinstance(value, Outcome) and value:
+        return Cell(str(value), "good")
+    # An error stays plain text, which can wrap.
+    return Cell(f"{value:,}" if isinstance(value, int) else str(value))
