@@ -1,0 +1,160 @@
+"""Cross-entropy and top-k over many rows, a block of rows at a time."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._modes import eager
+
+# A CPU wants a block's scores to stay in cache. A GPU wants few launches, each one large.
+_CPU_BLOCK = {"scores": 1 << 19, "rows": 1 << 12}
+_GPU_BLOCK = {"scores": 1 << 22, "rows": 1 << 16}
+_FEWEST_ROWS = 256
+
+# A weight this far below the largest changes no sum, and its subnormal products would be slow.
+_NEGLIGIBLE_BITS = 90
+
+
+def blocks(batch: int, rows: Tensor, at_least: int = 1) -> Iterator[slice]:
+    """Cut `rows` into ranges that suit their device."""
+    most = _CPU_BLOCK if rows.device.type == "cpu" else _GPU_BLOCK
+    step = max(min(most["scores"] // max(batch, 1), most["rows"]), _FEWEST_ROWS, at_least)
+    for start in range(0, len(rows), step):
+        yield slice(start, min(start + step, len(rows)))
+
+
+def contrast(
+    queries: Tensor,
+    positives: Tensor,
+    rows: Tensor,
+    temperature: float,
+    *,
+    own_slots: Tensor | None = None,
+    filled: Tensor | None = None,
+) -> Tensor:
+    """Each unit query's cross-entropy, with its positive as the target and `rows` as the rest.
+
+    `own_slots` names a row for each query to leave out; rows from `filled` on are left out of all.
+    The gradient is finished in the same pass, so backward never reads `rows`.
+    """
+    # Scores are in bits, since exp2 takes half the time of exp on a CPU.
+    scale = math.log2(math.e) / temperature
+    queries = queries * scale
+    target = (queries * positives).sum(dim=1, keepdim=True)
+    sums = _RunningSoftmax(queries, target, may_underflow=2 * scale > _NEGLIGIBLE_BITS)
+    for block in blocks(len(queries), rows):
+        part = rows[block].detach()
+        scores = queries.detach() @ part.T
+        if own_slots is not None:
+            wanted = own_slots[:, None] - block.start
+            column = wanted.clamp(0, len(part) - 1)
+            scores.scatter_add_(1, column, _barred(column == wanted, scores))
+        if filled is not None:
+            slots = torch.arange(block.start, block.stop, device=rows.device)
+            scores += _barred(slots >= filled, scores)
+        sums.add(scores, part)
+        del scores  # or two blocks would be alive at once
+    return sums.losses().squeeze(1) * math.log(2)
+
+
+def _barred(mask: Tensor, like: Tensor) -> Tensor:
+    return like.new_zeros(mask.shape).masked_fill_(mask, -math.inf)
+
+
+class _RunningSoftmax:
+    """Sums over the rows seen so far, each weighted by 2 ** (score - peak)."""
+
+    def __init__(self, queries: Tensor, target: Tensor, may_underflow: bool) -> None:
+        self.queries, self.target, self.may_underflow = queries, target, may_underflow
+        self.peak = target.detach()
+        self.mass = torch.zeros_like(target)
+        self.pull = torch.zeros_like(queries) if target.requires_grad else None
+
+    def add(self, scores: Tensor, rows: Tensor) -> None:
+        """Take in one block, overwriting its scores."""
+        peak = torch.maximum(self.peak, scores.amax(dim=1, keepdim=True))
+        shrink, self.peak = (self.peak - peak).exp2_(), peak
+        scores.sub_(peak)
+        if self.may_underflow:
+            torch.threshold_(scores, -_NEGLIGIBLE_BITS, -math.inf)
+        self.mass = torch.addcmul(scores.exp2_().sum(dim=1, keepdim=True), self.mass, shrink)
+        if self.pull is not None:
+            self.pull.mul_(shrink).addmm_(scores, rows)
+
+    def losses(self) -> Tensor:
+        """The cross-entropies, in bits."""
+        gap = self.peak - self.target.detach()
+        total = self.mass + (-gap).exp2()
+        losses = gap + total.log2()
+        if self.pull is None:
+            return losses
+        slopes = self.pull / total, -self.mass / total
+        return _KnownGradient.apply(losses, self.queries, self.target, *slopes)
+
+
+class _KnownGradient(torch.autograd.Function):
+    """Ties losses to the queries and target scores, by slopes that were worked out already."""
+
+    @staticmethod
+    def forward(
+        losses: Tensor, queries: Tensor, target: Tensor, by_query: Tensor, by_target: Tensor
+    ) -> Tensor:
+        return losses.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[2:])
+
+    @staticmethod
+    @eager
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        target, *slopes = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            slopes = [_NoSecondDerivative.apply(slope, target) for slope in slopes]
+        return None, grad * slopes[0], grad * slopes[1], None, None
+
+
+class _NoSecondDerivative(torch.autograd.Function):
+    """`once_differentiable` lets a gradient penalty through, with its main term missing."""
+
+    @staticmethod
+    def forward(slope: Tensor, depends_on: Tensor) -> Tensor:
+        return slope.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Tensor) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> None:
+        raise RuntimeError(
+            "The streamed loss can be differentiated only once. For second derivatives, take "
+            "F.cross_entropy of dense logits, such as bank(x)."
+        )
+
+
+def best_rows(queries: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The scores and slots of each query's best rows: `k`, or all that were written if fewer."""
+    values = queries.new_empty(len(queries), 0)
+    slots = values.long()
+    written = slots.new_zeros(())
+    for block in blocks(len(queries), rows, at_least=k):
+        part = rows[block]
+        is_written = written_rows(part)
+        written += is_written.sum()
+        scores = (queries @ part.T).masked_fill_(~is_written, -math.inf)
+        best = scores.topk(min(k, len(part)), sorted=False)
+        del scores
+        values = torch.cat([values, best.values], dim=1)
+        values, kept = values.topk(min(k, values.shape[1]))
+        slots = torch.cat([slots, best.indices + block.start], dim=1).gather(1, kept)
+    found = min(k, int(written))
+    return values[:, :found].contiguous(), slots[:, :found].contiguous()
+
+
+def written_rows(rows: Tensor) -> Tensor:
+    """A written row has length 1, so no flag needs keeping: the others are all zero."""
+    return torch.linalg.vector_norm(rows, dim=1) > 0

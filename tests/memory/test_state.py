@@ -1,0 +1,209 @@
+"""Saving, loading, copying and converting, for all three modules."""
+
+import copy
+import math
+import pickle
+from pathlib import Path
+
+import pytest
+import torch
+from memory.reference import assert_state, batch, fresh, full_bank, state_of, used, write
+from torch import nn
+from torch.testing import assert_close
+
+from samedevice import FeatureQueue, LookupTable, MemoryBank
+
+# Written once for each format version, and never again: users' checkpoints look like these.
+STATES = Path(__file__).parent / "states"
+
+
+def rows_name(module):
+    return "stored_rows" if isinstance(module, LookupTable) else "features"
+
+
+def assert_carry_on_alike(first, second):
+    x, labels = torch.randn(8, 5), torch.randint(12, (8,))
+    write(first, x, labels)
+    write(second, x, labels)
+    assert_state(second, first.state_dict())
+
+
+def test_a_stored_bank_gives_the_same_results():
+    bank = MemoryBank(2, 2)
+    bank.load_state_dict(torch.load(STATES / "bank-1.pt"))
+    assert (bank.num_slots, bank.momentum, bank.rule, bank.skipped) == (3, 0.75, "hardest", 1)
+    assert_close(bank(torch.tensor([[2.0, 0.0]])), torch.tensor([[1.2, 0.0, -2.0]]))
+    bank.update(torch.tensor([[-1.0, 0.0], [0.0, 1.0]]), torch.tensor([2, 2]))
+    assert_close(bank[2], torch.tensor([-3.0, 1.0]) / math.sqrt(10))
+
+
+def test_a_stored_queue_gives_the_same_results():
+    queue = FeatureQueue(3, 2)
+    queue.load_state_dict(torch.load(STATES / "queue-1.pt"))
+    east = torch.tensor([[1.0, 0.0]])
+    expected = math.log(sum(math.exp(2 * cosine) for cosine in (1, 0.6, 0, -1))) - 2
+    assert_close(queue.loss(east, east), torch.tensor(expected))
+    queue.push(east, torch.tensor([50]))
+    assert (queue.labels.tolist(), queue.skipped) == ([40, 50, 30], 1)
+
+
+def test_a_stored_table_gives_the_same_results():
+    table = LookupTable(2)
+    table.load_state_dict(torch.load(STATES / "table-1.pt"))
+    assert table.get([2**63 - 1, 7, -(2**63), 8], -1).tolist() == [[1, 2], [3, 4], [5, 6], [-1, -1]]
+
+
+@pytest.mark.parametrize("through", ["torch", "safetensors"])
+def test_it_resumes_exactly_from_a_file(kind, through, tmp_path):
+    saved, resumed, path = used(kind), fresh(kind), tmp_path / "state"
+    if kind is not LookupTable:
+        saved.temperature = 0.123
+    if kind is MemoryBank:
+        saved.momentum, saved.rule = 0.37, "mean"
+    if through == "torch":
+        torch.save(nn.Sequential(saved).state_dict(), path)
+        state = torch.load(path, weights_only=True)
+    else:
+        safetensors = pytest.importorskip("safetensors.torch")
+        safetensors.save_file(nn.Sequential(saved).state_dict(), path)
+        state = safetensors.load_file(path)
+    assert state["0.format_version"] == 1
+    nn.Sequential(resumed).load_state_dict(state)
+    assert repr(resumed) == repr(saved)
+    assert_carry_on_alike(saved, resumed)
+
+
+def test_a_grown_bank_resumes_in_the_script_that_built_it_and_can_go_back():
+    bank = full_bank()
+    early = state_of(bank)
+    bank.grow(20)
+    for resumed in (MemoryBank(12, 5), MemoryBank(20, 5)):
+        resumed.load_state_dict(bank.state_dict())
+        assert_state(resumed, bank.state_dict())
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        MemoryBank(15, 5).load_state_dict(bank.state_dict())
+    bank.load_state_dict(early)
+    assert_state(bank, early)
+
+
+def assert_refused(module, state, message):
+    before = state_of(module)
+    nested = {f"head.memory.{name}": value for name, value in state.items()}
+    parent = nn.ModuleDict({"head": nn.ModuleDict({"memory": module})})
+    for options in ({}, {"strict": False}, {"assign": True}):
+        with pytest.raises(RuntimeError, match=f"left as it was: .*{message}"):
+            module.load_state_dict(state, **options)
+        with pytest.raises(RuntimeError, match=f"at 'head.memory' was left as it was: .*{message}"):
+            parent.load_state_dict(nested, **options)
+        assert_state(module, before)
+
+
+def test_a_newer_format_is_refused_whatever_else_it_holds(kind):
+    newer = {"format_version": torch.tensor(2)}
+    assert_refused(used(kind), state_of(used(kind)) | newer, "version 2, newer than version 1")
+    assert_refused(used(kind), newer | {"unheard_of": torch.ones(1)}, "newer")
+
+
+def test_another_width_is_refused(kind):
+    assert_refused(used(kind), used(kind, dim=6).state_dict(), r"size mismatch .* 6\] in the state")
+
+
+def test_any_damaged_entry_is_refused(kind):
+    module, state = used(kind), state_of(used(kind))
+    for name, value in state.items():
+        assert_refused(module, {k: v for k, v in state.items() if k != name}, f"lacks {name}")
+        assert_refused(module, state | {name: value.tolist()}, name)
+        assert_refused(module, state | {name: value.to("meta")}, name)
+        assert_refused(module, state | {name: torch.stack([value, value])}, name)
+        if value.ndim:
+            assert_refused(module, state | {name: value[1:]}, "size mismatch")
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [
+        (MemoryBank, "momentum", 2.0),
+        (MemoryBank, "temperature", 0.0),
+        (MemoryBank, "rule", 3),
+        (MemoryBank, "grown_by", -1),
+        (MemoryBank, "features", math.nan),
+        (MemoryBank, "features", 1),
+        (FeatureQueue, "pushed", -1),
+        (FeatureQueue, "labels", 0.5),
+        (LookupTable, "stored_keys", 4),
+    ],
+)
+def test_an_impossible_value_is_refused(kind, name, value):
+    state = state_of(used(kind))
+    assert_refused(used(kind), state | {name: torch.full(state[name].shape, value)}, name)
+
+
+def test_a_checkpoint_from_before_the_module_was_added_loads_loosely(kind):
+    module = used(kind)
+    before = state_of(module)
+    assert set(module.load_state_dict({}, strict=False).missing_keys) == set(before)
+    assert_state(module, before)
+
+
+def test_a_state_cast_to_half_loads(kind):
+    module, state = fresh(kind), used(kind).state_dict()
+    name = rows_name(module)
+    module.load_state_dict({k: v.half() if v.is_floating_point() else v for k, v in state.items()})
+    assert_close(module.state_dict()[name], state[name].half().float())
+
+
+def test_not_persistent_saves_nothing_and_keeps_its_rows(kind):
+    module = used(kind, persistent=False)
+    before = getattr(module, rows_name(module)).clone()
+    assert not module.state_dict()
+    module.load_state_dict({})
+    with pytest.raises(RuntimeError, match="Unexpected key"):
+        module.load_state_dict(used(kind).state_dict())
+    assert_close(getattr(module, rows_name(module)), before)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
+def test_copies_are_equal_and_apart(kind, duplicate):
+    module = used(kind)
+    pending = module(batch(module)[0]) if kind is MemoryBank else None
+    twin, before = duplicate(module), state_of(module)
+    assert_carry_on_alike(twin, duplicate(module))
+    assert_state(module, before)
+    del pending
+
+
+def test_clear_and_to_empty_from_meta_both_give_a_new_module(kind):
+    with torch.device("meta"):
+        model = nn.Sequential(fresh(kind))
+    assert_state(model.to_empty(device="cpu")[0], fresh(kind).state_dict())
+    module = used(kind)
+    module.clear()
+    assert_state(module, fresh(kind).state_dict())
+
+
+def test_assign_loads_into_a_meta_module(kind):
+    saved = used(kind)
+    with torch.device("meta"):
+        module = fresh(kind)
+    module.load_state_dict(state_of(saved), assign=True)
+    assert_carry_on_alike(saved, module)
+
+
+@pytest.mark.parametrize("kind", [MemoryBank, FeatureQueue])
+def test_rows_never_drop_below_float32(kind):
+    module = used(kind)
+    before = state_of(module)
+    model = nn.Sequential(module)
+    for convert in (model.half, model.bfloat16, lambda: model.type(torch.float16)):
+        convert()
+        assert_state(module, before)
+    assert model.double()[0].features.dtype == torch.float64
+    assert_state(model.half()[0], before)
+    module.load_state_dict(before | {"features": before["features"].half()}, assign=True)
+    assert module.features.dtype == torch.float32
+
+
+def test_a_table_takes_the_models_dtype_and_its_keys_stay_exact():
+    table = LookupTable(1)
+    table[2**62 + 1] = torch.ones(1)
+    assert_close(table.type(torch.float16)[2**62 + 1], torch.ones(1, dtype=torch.float16))
