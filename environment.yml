@@ -9,6 +9,7 @@ dependencies:
   - ipywidgets=8.1
   - jupyterlab=4
   - matplotlib-base=3
+  - pytest
   - scikit-learn=1
   # For `pytest --nbval notebooks/*.ipynb`
   - nbval=0.11

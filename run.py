@@ -28,6 +28,7 @@ CONSTRAINTS = os.path.join(ROOT, "constraints.txt")
 VENV = os.path.join(ROOT, ".venv")
 STAMP = os.path.join(VENV, "installed.json")
 PYTHON = os.path.join(VENV, *(("Scripts", "python.exe") if os.name == "nt" else ("bin", "python")))
+BEGINNINGS_OF_A_VENV = {".gitignore", "bin", "include", "lib", "lib64", "scripts"}
 
 OLDEST_PYTHON, NEWEST_PYTHON = (3, 10), (3, 14)
 TORCH = "2.13.0"
@@ -126,9 +127,8 @@ def make_venv():
         return
     if succeeds([PYTHON, "-m", "ensurepip"]) and succeeds([PYTHON, "-m", "pip", "--version"]):
         return
-    if glob.glob(os.path.join(glob.escape(VENV), "*.*")) and not os.path.exists(
-        os.path.join(VENV, "pyvenv.cfg")
-    ):
+    found = {name.lower() for name in os.listdir(VENV)} if os.path.isdir(VENV) else set()
+    if "pyvenv.cfg" not in found and not found <= BEGINNINGS_OF_A_VENV:
         raise SetupError("%s is not a virtual environment. Move it away and try again." % VENV)
     say("Creating %s" % VENV)
     if subprocess.call([sys.executable, "-m", "venv", "--clear", VENV]):
@@ -155,7 +155,14 @@ def forget_half_installed():
 
 def pip_install(arguments):
     # type: (list[str]) -> None
-    command = [PYTHON, "-m", "pip", "install", "--disable-pip-version-check"] + arguments
+    command = [
+        PYTHON,
+        "-m",
+        "pip",
+        "install",
+        "--no-user",
+        "--disable-pip-version-check",
+    ] + arguments
     if subprocess.call(command, cwd=ROOT, env=venv_environment()):
         raise SetupError(
             "The installation failed; pip's reason is above. Check the network and the free disk "
@@ -222,10 +229,11 @@ def lab_command(python, arguments):
     """JupyterLab on the first lesson. It refuses an option given twice, so ours give way."""
     given = " ".join(arguments).replace("-", "_")
     command = [python, "-m", "jupyterlab"]
-    if "root_dir" not in given and "notebook_dir" not in given:
+    names_a_path = bool(arguments) and os.path.exists(arguments[0])
+    if not names_a_path and "root_dir" not in given and "notebook_dir" not in given:
         command.append("--ServerApp.root_dir=" + NOTEBOOKS)
     lessons = sorted(glob.glob(os.path.join(glob.escape(NOTEBOOKS), "00*.ipynb")))
-    if lessons and "default_url" not in given and not any(map(os.path.exists, arguments)):
+    if lessons and not names_a_path and "default_url" not in given:
         command.append("--LabApp.default_url=/lab/tree/" + os.path.basename(lessons[0]))
     if hasattr(os, "geteuid") and os.geteuid() == 0 and "allow_root" not in given:
         command.append("--allow-root")  # in a container there is often no other user
@@ -276,8 +284,8 @@ def run(arguments):
         prepare(["course"], cpu)
         os.chdir(ROOT)
         return hand_over([PYTHON, "-m", "samedevice.course._refresh"] + rest)
-    if action and not action.startswith("-") and not os.path.exists(action):
-        raise SetupError("%r is neither a command nor a file.\n\n%s" % (action, __doc__))
+    if action == "tests" or (action and not action.startswith("-") and not os.path.exists(action)):
+        raise SetupError("%r is neither a command nor a notebook.\n\n%s" % (action, __doc__))
     prepare(["course"], cpu)
     return hand_over(lab_command(PYTHON, arguments))
 

@@ -8,10 +8,12 @@ EXTRAS = {
     "course": {
         "IPython": "ipython",
         "ipywidgets": "ipywidgets",
+        "jupyter_client": "jupyter-client",
         "matplotlib": "matplotlib",
         "nbclient": "nbclient",
         "nbformat": "nbformat",
         "numpy": "numpy",
+        "pytest": "pytest",
         "sklearn": "scikit-learn",
     },
     "grading": {"nbgrader": "nbgrader"},

@@ -66,7 +66,7 @@ def _notebooks_folder() -> Path:
     if (here / "_notebooks").is_dir():
         return here / "_notebooks"
     root = here.parent.parent.parent
-    if (root / "run.py").is_file() and (root / "notebooks" / "exercises").is_dir():
+    if (root / "run.py").is_file() and any(root.glob("notebooks/00_*.ipynb")):
         return root / "notebooks"
     raise FileNotFoundError(
         "This copy of samedevice has no notebooks, which happens when its folder was copied by "
