@@ -62,6 +62,21 @@ def find_tensors(obj: object, root: str = "") -> Iterator[Found]:
     return _Search().run(obj, root)
 
 
+def find_modules(
+    model: nn.Module, root: str = "", visited: dict[int, object] | None = None
+) -> Iterator[tuple[str, nn.Module]]:
+    """Like `named_modules`, but it survives any depth and a missing `super().__init__()`."""
+    visited = {} if visited is None else visited
+    stack = [(root, model)]
+    while stack:
+        path, module = stack.pop()
+        if id(module) not in visited:
+            visited[id(module)] = module
+            yield path, module
+            children = list(vars(module).get("_modules", {}).items())
+            stack.extend((join(path, n), m) for n, m in reversed(children) if m is not None)
+
+
 def join(path: str, name: str) -> str:
     """The path of an attribute."""
     return f"{path}.{name}" if path else name
@@ -107,7 +122,7 @@ class _Search:
             value = step.value
             if issubclass(type(value), torch.Tensor):
                 yield self._found(step)
-            elif id(value) not in self.visited and (value is obj or not _is_boundary(value)):
+            elif id(value) not in self.visited and (value is obj or not is_boundary(value)):
                 self.visited[id(value)] = value
                 stack.extend(reversed(list(self._inside(step))))
 
@@ -139,27 +154,16 @@ class _Search:
         if outer and outer.layer is None:
             outer = outer._replace(layer_path=root, layer=model)
         unregistered = []
-        for path, module in self._registered_modules(model, root):
+        del self.visited[id(model)]
+        for path, module in find_modules(model, root, self.visited):
             for name, tensor, kind in _registered_tensors(module):
                 holder = outer or Holder(module, path, name)
                 yield _Step(join(path, name), tensor, holder, None if outer else kind)
             for name, value in self._plain_attributes(module):
                 holder = outer or Holder(module, path, name)
-                derived = Kind.DERIVED if _is_recomputed(module, name) else None
+                derived = Kind.DERIVED if is_recomputed(module, name) else None
                 unregistered.append(_Step(join(path, name), value, holder, derived))
         yield from unregistered
-
-    def _registered_modules(self, model: nn.Module, root: str) -> Iterator[tuple[str, nn.Module]]:
-        stack = [(root, model)]
-        while stack:
-            path, module = stack.pop()
-            if module is model and path is not root:
-                continue
-            if module is model or id(module) not in self.visited:
-                self.visited[id(module)] = module
-                yield path, module
-                children = list(vars(module).get("_modules", {}).items())
-                stack.extend((join(path, n), m) for n, m in reversed(children) if m is not None)
 
     def _plain_attributes(self, module: nn.Module) -> Iterator[tuple[str, Any]]:
         for name, value in vars(module).items():
@@ -171,7 +175,7 @@ class _Search:
                 yield name, value
         cls = type(module)
         if cls not in self.class_attributes:
-            self.class_attributes[cls] = _class_attributes(cls)
+            self.class_attributes[cls] = class_attributes(cls)
         yield from (item for item in self.class_attributes[cls] if item[0] not in vars(module))
 
     def _inside_optimizer(
@@ -217,7 +221,8 @@ def _registered_tensors(module: nn.Module) -> Iterator[tuple[str, torch.Tensor, 
             yield name, tensor, Kind.NON_PERSISTENT if unsaved else Kind.BUFFER
 
 
-def _class_attributes(cls: type) -> list[tuple[str, Any]]:
+def class_attributes(cls: type) -> list[tuple[str, Any]]:
+    """What a module's classes hold for all their instances, if it could contain a tensor."""
     bases = [base for base in reversed(cls.__mro__) if not base.__module__.startswith("torch.")]
     merged = {name: value for base in bases for name, value in vars(base).items()}
     holders = (torch.Tensor, nn.Module, dict, list, tuple)
@@ -228,7 +233,7 @@ def _class_attributes(cls: type) -> list[tuple[str, Any]]:
     ]
 
 
-def _is_recomputed(module: nn.Module, name: str) -> bool:
+def is_recomputed(module: nn.Module, name: str) -> bool:
     return any(
         name in (getattr(hook, "name", None), getattr(hook, "_tensor_name", None))
         for hook in vars(module).get("_forward_pre_hooks", {}).values()
@@ -236,11 +241,12 @@ def _is_recomputed(module: nn.Module, name: str) -> bool:
     )
 
 
-def _is_boundary(value: object) -> bool:
+def is_boundary(value: Any) -> bool:
+    """Whether an object is no part of the model or batch that refers to it."""
     cls = type(value)
     if cls in _CONTAINERS or issubclass(cls, nn.Module | Optimizer):
         return False
-    if isinstance(value, types.FunctionType):
+    if cls is types.FunctionType:
         return f"{value.__globals__.get('__name__')}.".startswith(_BOUNDARIES)
     return issubclass(cls, _OPAQUE) or f"{cls.__module__}.".startswith(_BOUNDARIES)
 

@@ -1,0 +1,96 @@
+"""The result of `audit`."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from ._rules import RULES, Finding
+from ._table import Cell, cell_html, colour_of, frame_html, plural, prose_html
+
+_MAX_PATHS = 6
+
+
+class Report:
+    """Findings, errors first. It prints as text in a terminal and as HTML in a notebook."""
+
+    def __init__(self, name: str, findings: Iterable[Finding], scope: str) -> None:
+        self.findings = sorted(findings, key=lambda finding: finding.severity != "error")
+        self._name = name
+        self._scope = scope
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "error"]
+
+    @property
+    def warnings(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "warning"]
+
+    def ignore(self, rule: str, path: str = "*") -> "Report":
+        """A report without this rule's findings at or below `path`, where `*` matches anything."""
+        if rule not in RULES:
+            raise ValueError(f"There is no rule {rule!r}. The rules are: {', '.join(RULES)}.")
+        pattern = re.compile(".*".join(map(re.escape, path.split("*"))) + r"([.\[{].*)?")
+        kept = [f for f in self.findings if f.rule != rule or not pattern.fullmatch(f.path)]
+        return Report(self._name, kept, self._scope)
+
+    def assert_clean(self, *, strict: bool = False) -> None:
+        """Raise `AssertionError` with the report if it has errors or, with `strict`, warnings."""
+        __tracebackhide__ = True
+        if self.findings if strict else self.errors:
+            raise AssertionError(repr(self))
+
+    def __repr__(self) -> str:
+        counts = ", ".join(cell.text for cell in self._counts())
+        lines = [f"Audit of {self._name}: {counts}", self._scope]
+        for finding, paths in self._groups():
+            lines += ["", f"{finding.severity}: {paths} [{finding.rule}]"]
+            if finding.location:
+                lines.append(f"  at {finding.location}: {finding.location.code}".rstrip(": "))
+            for text in (f"{finding.message} {finding.consequence}", f"Fix: {finding.fix}"):
+                lines += textwrap.wrap(
+                    text, 100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
+                )
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        title = [Cell(f"Audit of {self._name}:", "strong"), *self._counts()]
+        parts = [
+            f'<div style="margin:2px 0;line-height:1.9">{" ".join(map(cell_html, title))}</div>',
+            f"<div>{cell_html(Cell(self._scope, 'quiet'))}</div>",
+        ]
+        return frame_html("".join(parts + [_card(*group) for group in self._groups()]))
+
+    def _counts(self) -> list[Cell]:
+        counts = {"error": len(self.errors), "warning": len(self.warnings)}
+        cells = [Cell(plural(n, severity), severity) for severity, n in counts.items() if n]
+        return cells or [Cell("no findings", "good")]
+
+    def _groups(self) -> Iterator[tuple[Finding, str]]:
+        """Findings that differ only in their path, as in a repeated block, are shown as one."""
+        groups: dict[Finding, list[str]] = {}
+        for finding in self.findings:
+            groups.setdefault(replace(finding, path=""), []).append(finding.path or self._name)
+        for finding, paths in groups.items():
+            more = f" and {len(paths) - _MAX_PATHS:,} more" if paths[_MAX_PATHS:] else ""
+            yield finding, ", ".join(paths[:_MAX_PATHS]) + more
+
+
+def _card(finding: Finding, paths: str) -> str:
+    colour = colour_of(finding.severity)
+    rows = [
+        f"{cell_html(Cell(finding.severity, finding.severity))} "
+        f"<b>{cell_html(Cell(paths, 'code'))}</b> {cell_html(Cell(f'[{finding.rule}]', 'quiet'))}"
+    ]
+    if finding.location:
+        where = cell_html(Cell(f"{finding.location}:", "quiet"))
+        rows.append(f"{where} {cell_html(Cell(finding.location.code, 'code'))}")
+    rows.append(f"{prose_html(finding.message)} {prose_html(finding.consequence)}")
+    rows.append(f"<b>Fix:</b> {prose_html(finding.fix)}")
+    style = (
+        f"margin-top:10px;padding:6px 12px;max-width:820px;line-height:1.5;"
+        f"border-left:4px solid rgba({colour},0.9);background-color:rgba({colour},0.06)"
+    )
+    body = "".join(f'<div style="margin:4px 0">{row}</div>' for row in rows)
+    return f'<div style="{style}">{body}</div>'
