@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from memory.reference import batch, full_bank, gradient, logits
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 from samedevice import FeatureQueue, MemoryBank
 
@@ -117,6 +118,24 @@ def test_functional_gradients(loss_of):
     x, labels = batch(bank)
     ours = torch.func.grad(lambda x: loss_of(bank, x, labels))(x)
     assert_close(ours, gradient(expected_loss(bank, x, labels), x))
+
+
+def test_transforms_that_loss_lacks_raise_instead_of_giving_zero():
+    bank = full_bank()
+    x, labels = batch(bank)
+    with pytest.raises(NotImplementedError, match="jvp"):
+        torch.func.jvp(lambda x: bank.loss(x, labels), (x,), (x,))
+    with pytest.raises(RuntimeError, match="vmap"):
+        torch.vmap(lambda x: bank.loss(x, labels))(x[None])
+
+
+def test_activation_checkpointing_does_not_recompute_from_later_rows():
+    bank = full_bank().double()
+    x, labels = batch(bank)
+    expected = gradient(logits(bank, x).sum() + expected_loss(bank, x, labels), x)
+    total = checkpoint(lambda x: bank(x).sum() + bank.loss(x, labels), x, use_reentrant=False)
+    bank.update(*batch(bank))
+    assert_close(gradient(total, x), expected)
 
 
 def test_logits_can_be_vmapped_and_edited_in_place():

@@ -120,22 +120,59 @@ def test_any_damaged_entry_is_refused(kind):
 
 
 @pytest.mark.parametrize(
-    ("kind", "name", "value"),
+    ("kind", "name", "value", "message"),
     [
-        (MemoryBank, "momentum", 2.0),
-        (MemoryBank, "temperature", 0.0),
-        (MemoryBank, "rule", 3),
-        (MemoryBank, "grown_by", -1),
-        (MemoryBank, "features", math.nan),
-        (MemoryBank, "features", 1),
-        (FeatureQueue, "pushed", -1),
-        (FeatureQueue, "labels", 0.5),
-        (LookupTable, "stored_keys", 4),
+        (MemoryBank, "saved_settings", [0.0, 0.2, 0, 0], "temperature"),
+        (MemoryBank, "saved_settings", [0.05, 2, 0, 0], "momentum"),
+        (MemoryBank, "saved_settings", [0.05, 0.2, 3, 0], "rule"),
+        (MemoryBank, "saved_settings", [0.05, 0.2, 0, math.nan], "grown_by"),
+        (MemoryBank, "features", math.nan, "NaN"),
+        (MemoryBank, "features", 1, "features is torch.int64"),
+        (MemoryBank, "format_version", 0, "never existed"),
+        (FeatureQueue, "pushed", -1, "pushed"),
+        (FeatureQueue, "labels", 0.5, "labels is torch.float32"),
+        (LookupTable, "stored_keys", 4, "distinct"),
     ],
 )
-def test_an_impossible_value_is_refused(kind, name, value):
+def test_an_impossible_value_is_refused(kind, name, value, message):
     state = state_of(used(kind))
-    assert_refused(used(kind), state | {name: torch.full(state[name].shape, value)}, name)
+    state[name] = torch.tensor(value).expand(state[name].shape)
+    assert_refused(used(kind), state, message)
+
+
+def test_every_entry_is_a_buffer_as_other_loaders_expect(kind):
+    module = used(kind)
+    assert set(module.state_dict()) <= set(dict(module.named_buffers()))
+
+
+def test_a_subclass_keeps_the_usual_rules_for_what_it_adds():
+    class Extended(MemoryBank):
+        def __init__(self, counts):
+            super().__init__(12, 5)
+            self.head = nn.Linear(5, 5)
+            self.register_buffer("counts", torch.zeros(counts))
+
+    assert Extended(3).half().head.weight.dtype == torch.float16
+    with pytest.raises(RuntimeError, match="size mismatch for counts"):
+        Extended(3).load_state_dict(Extended(4).state_dict())
+
+
+@pytest.mark.ecosystem
+def test_rows_survive_save_pretrained(tmp_path):
+    transformers = pytest.importorskip("transformers")
+
+    class Model(transformers.PreTrainedModel):
+        config_class = transformers.BertConfig
+
+        def __init__(self, config):
+            super().__init__(config)
+            self.encoder, self.bank = nn.Linear(5, 5), MemoryBank(12, 5)
+            self.post_init()
+
+    model = Model(transformers.BertConfig())
+    model.bank.fill(torch.randn(12, 5))
+    model.save_pretrained(tmp_path)
+    assert_state(Model.from_pretrained(tmp_path).bank, model.bank.state_dict())
 
 
 def test_a_checkpoint_from_before_the_module_was_added_loads_loosely(kind):

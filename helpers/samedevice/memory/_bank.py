@@ -13,7 +13,7 @@ from ._history import History
 from ._inputs import IGNORED
 from ._modes import eager, full_precision, making_buffers
 from ._scores import contrast, written_rows
-from ._stored import shape_mismatch
+from ._stored import State, shape_mismatch
 
 
 class MemoryBank(UnitRows):
@@ -38,6 +38,9 @@ class MemoryBank(UnitRows):
         sync: Whether a write joins the batches of all ranks, under `torch.distributed`.
         process_group: The ranks to join. `None` means all of them.
     """
+
+    _RESIZABLE = ("features",)
+    _SETTINGS = ("temperature", "momentum", "rule", "grown_by")
 
     def __init__(
         self,
@@ -91,7 +94,7 @@ class MemoryBank(UnitRows):
         """Cosines over the temperature, `[batch, num_slots]`. An unwritten row scores 0."""
         with full_precision(self.features.device):
             queries = self._unit("x", x) / self.temperature
-            if not torch.is_grad_enabled():
+            if not torch.is_grad_enabled() or torch.jit.is_tracing():
                 return queries @ self.features.T
             return self._history.logits(queries, self.features)
 
@@ -246,20 +249,20 @@ class MemoryBank(UnitRows):
             "grown_by": self._grown_by,
         }
 
-    def _check_state(self, buffers: dict[str, Tensor], settings: dict[str, float]) -> None:
-        # The script that built and grew a bank must be able to build it again and resume.
-        rows, grown_by = buffers["features"], settings["grown_by"]
-        if grown_by not in range(len(rows) or 1):
+    def _check_settings(self, settings: dict[str, float], rows: Tensor) -> None:
+        super()._check_settings(settings, rows)
+        _checked_momentum(settings["momentum"])
+        _inputs.one_of("rule", settings["rule"], range(len(_rules.RULES)))
+        grown_by = settings["grown_by"]
+        if not 0 <= grown_by < max(len(rows), 1):
             raise ValueError(f"grown_by is {grown_by}, which {len(rows)} rows cannot have.")
+        # The script that built and grew a bank must be able to build it again and resume.
         built_alike = len(rows) - grown_by == self.num_slots - self._grown_by
         if len(rows) != self.num_slots and not built_alike:
             raise ValueError(shape_mismatch("features", rows, self.features))
-        _checked_momentum(settings["momentum"])
-        _inputs.one_of("rule", settings["rule"], range(len(_rules.RULES)))
-        super()._check_state(buffers, settings)
 
-    def _make_room(self, buffers: dict[str, Tensor]) -> None:
-        super()._make_room(buffers)
+    def _before_load(self, state: State) -> None:
+        super()._before_load(state)
         self._history.before_replacing_all(self.features)
 
     def _restore_settings(self, settings: dict[str, float]) -> None:

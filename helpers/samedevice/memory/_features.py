@@ -10,7 +10,7 @@ from . import _inputs
 from ._modes import eager, full_precision
 from ._ranks import Batch, Ranks
 from ._scores import best_rows
-from ._stored import Stored
+from ._stored import State, Stored
 
 REDUCTIONS = ("mean", "sum", "none")
 
@@ -20,6 +20,9 @@ class UnitRows(Stored):
 
     features: Tensor
     skipped: Tensor
+    saved_settings: Tensor
+
+    _SETTINGS: tuple[str, ...] = ("temperature",)  # the order of `saved_settings`
 
     def __init__(
         self,
@@ -37,6 +40,9 @@ class UnitRows(Stored):
         dtype = _at_least_float32(torch.get_default_dtype())
         self.register_buffer("features", torch.zeros(count, self.dim, dtype=dtype), persistent)
         self.register_buffer("skipped", torch.zeros((), dtype=torch.int64), persistent)
+        # Settings are Python numbers, since reading a GPU tensor waits. This buffer only holds
+        # their place in the state: many loaders refuse an entry that is not a buffer.
+        self.register_buffer("saved_settings", torch.zeros(len(self._SETTINGS)), persistent)
 
     @property
     def temperature(self) -> float:
@@ -98,9 +104,6 @@ class UnitRows(Stored):
         """The settings that decide the result of a write."""
         return ""
 
-    def _rows(self) -> Tensor:
-        return self.features
-
     def _converted(self, before: Tensor, after: Tensor) -> Tensor:
         # In half precision, a step of a thousandth towards a sample would be rounded away.
         if before.is_floating_point() and after.dtype != _at_least_float32(after.dtype):
@@ -110,18 +113,36 @@ class UnitRows(Stored):
     def _settings(self) -> dict[str, float]:
         return {"temperature": self.temperature}
 
-    def _check_state(self, buffers: dict[str, Tensor], settings: dict[str, float]) -> None:
+    def _check_settings(self, settings: dict[str, float], rows: Tensor) -> None:
         _checked_temperature(settings["temperature"])
-        rows = buffers["features"]
-        if not rows.is_meta and not rows.sum(dtype=self.features.dtype).isfinite():
-            raise ValueError("features holds NaN or infinity, which would spoil every loss.")
 
     def _restore_settings(self, settings: dict[str, float]) -> None:
         self.temperature = settings["temperature"]
 
+    def _settings_in(self, state: State) -> dict[str, float]:
+        return dict(zip(self._SETTINGS, state["saved_settings"].tolist(), strict=True))
+
+    def _to_save(self) -> State:
+        values = [self._settings()[name] for name in self._SETTINGS]
+        settings = torch.tensor(values, dtype=torch.float64, device="cpu")
+        if self.features.device.type != "mps":  # which has no float64
+            settings = settings.to(self.features.device, non_blocking=True)
+        return {**super()._to_save(), "saved_settings": settings}
+
+    def _check_values(self, state: State) -> None:
+        self._check_settings(self._settings_in(state), state["features"])
+        if not state["features"].sum(dtype=self.features.dtype).isfinite():
+            raise ValueError("features holds NaN or infinity, which would spoil every loss.")
+
+    def _before_load(self, state: State) -> None:
+        super()._before_load(state)
+        if not state["saved_settings"].is_meta:
+            self._restore_settings(self._settings_in(state))
+
     def _after_load(self) -> None:
-        # assign=True adopts the state's tensor, whatever its precision.
+        # assign=True adopts the state's tensors, whatever their precision.
         self.features = self.features.to(_at_least_float32(self.features.dtype))
+        self.saved_settings = self.saved_settings.float()
 
 
 def reduce(losses: Tensor, weights: Tensor | None, reduction: str) -> Tensor:

@@ -128,7 +128,7 @@ class _Product(torch.autograd.Function):
                 "Trying to backward through the graph a second time. Pass retain_graph=True to "
                 "the first backward."
             )
-        # DDP writes equal values over every buffer at each forward, which does no harm.
+        # DDP writes equal values over every buffer at each forward, and torch 2.11 counts that.
         if not snapshot.is_intact() and not is_distributed():
             raise RuntimeError(
                 "bank.features was modified by an inplace operation between bank(x) and backward, "

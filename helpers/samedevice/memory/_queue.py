@@ -10,7 +10,7 @@ from ._features import REDUCTIONS, UnitRows, reduce
 from ._inputs import IGNORED
 from ._modes import eager, full_precision
 from ._scores import contrast
-from ._stored import shape_mismatch
+from ._stored import State
 
 
 class FeatureQueue(UnitRows):
@@ -110,10 +110,7 @@ class FeatureQueue(UnitRows):
     def extra_repr(self) -> str:
         return f"{self.size}, {self.dim}, temperature={self.temperature}"
 
-    def _check_state(self, buffers: dict[str, Tensor], settings: dict[str, float]) -> None:
-        for name in ("features", "labels"):
-            if len(buffers[name]) != self.size:
-                raise ValueError(shape_mismatch(name, buffers[name], getattr(self, name)))
-        if not buffers["pushed"].is_meta and buffers["pushed"] < 0:
-            raise ValueError(f"pushed counts keys, so it cannot be {int(buffers['pushed'])}.")
-        super()._check_state(buffers, settings)
+    def _check_values(self, state: State) -> None:
+        super()._check_values(state)
+        if state["pushed"] < 0:
+            raise ValueError(f"pushed counts keys, so it cannot be {int(state['pushed'])}.")

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._modes import eager
+from ._modes import eager, graph_is_retained
 
 # A CPU wants a block's scores to stay in cache. A GPU wants few launches, each one large.
 _CPU_BLOCK = {"scores": 1 << 19, "rows": 1 << 12}
@@ -42,12 +42,14 @@ def contrast(
     """
     # Scores are in bits, since exp2 takes half the time of exp on a CPU.
     scale = math.log2(math.e) / temperature
-    queries = queries * scale
-    target = (queries * positives).sum(dim=1, keepdim=True)
-    sums = _RunningSoftmax(queries, target, may_underflow=2 * scale > _NEGLIGIBLE_BITS)
+    scaled = queries.detach() * scale
+    target = (scaled * positives.detach()).sum(dim=1, keepdim=True)
+    wants_gradient = torch.is_grad_enabled() and (queries.requires_grad or positives.requires_grad)
+    pull = torch.zeros_like(scaled) if wants_gradient else None
+    sums = _RunningSoftmax(target, pull, may_underflow=2 * scale > _NEGLIGIBLE_BITS)
     for block in blocks(len(queries), rows):
         part = rows[block].detach()
-        scores = queries.detach() @ part.T
+        scores = scaled @ part.T
         if own_slots is not None:
             wanted = own_slots[:, None] - block.start
             column = wanted.clamp(0, len(part) - 1)
@@ -57,7 +59,16 @@ def contrast(
             scores += _barred(slots >= filled, scores)
         sums.add(scores, part)
         del scores  # or two blocks would be alive at once
-    return sums.losses().squeeze(1) * math.log(2)
+
+    gap = sums.peak - target
+    total = sums.mass + (-gap).exp2()
+    losses = (gap + total.log2()).squeeze(1) * math.log(2)
+    by_query = by_positive = None
+    if pull is not None:
+        by_query = (pull - sums.mass * positives.detach()) / (total * temperature)
+        by_positive = -sums.mass / (total * temperature) * queries.detach()
+    # Applied even with no gradient in sight, so that vmap and jvp raise instead of giving 0.
+    return _KnownGradient.apply(losses, queries, positives, by_query, by_positive)
 
 
 def _barred(mask: Tensor, like: Tensor) -> Tensor:
@@ -65,13 +76,11 @@ def _barred(mask: Tensor, like: Tensor) -> Tensor:
 
 
 class _RunningSoftmax:
-    """Sums over the rows seen so far, each weighted by 2 ** (score - peak)."""
+    """Over the rows seen so far, the sum of 2 ** (score - peak), and of the rows times that."""
 
-    def __init__(self, queries: Tensor, target: Tensor, may_underflow: bool) -> None:
-        self.queries, self.target, self.may_underflow = queries, target, may_underflow
-        self.peak = target.detach()
-        self.mass = torch.zeros_like(target)
-        self.pull = torch.zeros_like(queries) if target.requires_grad else None
+    def __init__(self, target: Tensor, pull: Tensor | None, may_underflow: bool) -> None:
+        self.peak, self.mass, self.pull = target, torch.zeros_like(target), pull
+        self.may_underflow = may_underflow
 
     def add(self, scores: Tensor, rows: Tensor) -> None:
         """Take in one block, overwriting its scores."""
@@ -84,44 +93,40 @@ class _RunningSoftmax:
         if self.pull is not None:
             self.pull.mul_(shrink).addmm_(scores, rows)
 
-    def losses(self) -> Tensor:
-        """The cross-entropies, in bits."""
-        gap = self.peak - self.target.detach()
-        total = self.mass + (-gap).exp2()
-        losses = gap + total.log2()
-        if self.pull is None:
-            return losses
-        slopes = self.pull / total, -self.mass / total
-        return _KnownGradient.apply(losses, self.queries, self.target, *slopes)
-
 
 class _KnownGradient(torch.autograd.Function):
-    """Ties losses to the queries and target scores, by slopes that were worked out already."""
+    """Ties losses to their queries and positives, by slopes that were worked out already."""
 
     @staticmethod
     def forward(
-        losses: Tensor, queries: Tensor, target: Tensor, by_query: Tensor, by_target: Tensor
+        losses: Tensor, queries: Tensor, positives: Tensor, by_query: Any, by_positive: Any
     ) -> Tensor:
         return losses.clone()
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        ctx.save_for_backward(*inputs[2:])
+        ctx.save_for_backward(*inputs[1:3])
+        # Not saved: activation checkpointing would work them out again, from later rows.
+        ctx.slopes = inputs[3:]
 
     @staticmethod
     @eager
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        target, *slopes = ctx.saved_tensors
+        inputs, slopes = ctx.saved_tensors, ctx.slopes
+        if not graph_is_retained():
+            ctx.slopes = None
         if torch.is_grad_enabled():
-            slopes = [_NoSecondDerivative.apply(slope, target) for slope in slopes]
-        return None, grad * slopes[0], grad * slopes[1], None, None
+            slopes = [_NoSecondDerivative.apply(slope, *inputs) for slope in slopes]
+        return None, grad.unsqueeze(1) * slopes[0], grad.unsqueeze(1) * slopes[1], None, None
 
 
 class _NoSecondDerivative(torch.autograd.Function):
     """`once_differentiable` lets a gradient penalty through, with its main term missing."""
 
+    generate_vmap_rule = True
+
     @staticmethod
-    def forward(slope: Tensor, depends_on: Tensor) -> Tensor:
+    def forward(slope: Tensor, queries: Tensor, positives: Tensor) -> Tensor:
         return slope.clone()
 
     @staticmethod

@@ -1,7 +1,7 @@
 """LookupTable: a dict from integers to rows, held in tensors."""
 
+import numbers
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from torch import Tensor
 from . import _inputs
 from ._inputs import Integers
 from ._modes import eager, making_buffers
-from ._stored import Stored
+from ._stored import State, Stored
 
 _KEYS_IN_A_MESSAGE = 5
 
@@ -36,6 +36,8 @@ class LookupTable(Stored):
     stored_keys: Tensor
     stored_rows: Tensor
     _slots: Tensor
+
+    _RESIZABLE = ("stored_keys", "stored_rows")
 
     def __init__(self, dim: int, *, persistent: bool = True) -> None:
         super().__init__(dim, persistent)
@@ -77,8 +79,8 @@ class LookupTable(Stored):
         `default` is a number, one row, or a row for each key.
         """
         rows, found = self._read(self._as_keys(keys))
-        if isinstance(default, int | float):
-            return rows.masked_fill_(~found[..., None], default)
+        if isinstance(default, numbers.Real):
+            return rows.masked_fill_(~found[..., None], float(default))
         if not isinstance(default, Tensor):
             raise TypeError(f"default must be a number or a tensor, got {default!r}.")
         _inputs.check_tensor("default", default, rows.device)
@@ -167,25 +169,20 @@ class LookupTable(Stored):
             keys, slots = merged(self.stored_keys, new_keys), merged(self._slots, old + ranks)
         self.stored_keys, self._slots, self.stored_rows = keys, slots, rows
 
-    def _rows(self) -> Tensor:
-        return self.stored_rows
+    def _to_save(self) -> State:
+        return {**super()._to_save(), "stored_rows": self.values()}
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        if self._persistent:
-            destination[prefix + "stored_rows"] = self.values()
-
-    def _check_state(self, buffers: dict[str, Tensor], settings: dict[str, float]) -> None:
-        keys, rows = buffers["stored_keys"], buffers["stored_rows"]
+    def _check_values(self, state: State) -> None:
+        keys, rows = state["stored_keys"], state["stored_rows"]
         if len(keys) != len(rows):
             raise ValueError(f"size mismatch: the state has {len(keys)} keys, {len(rows)} rows.")
-        if not keys.is_meta and (keys[1:] <= keys[:-1]).any():
+        if (keys[1:] <= keys[:-1]).any():
             raise ValueError("stored_keys must be distinct and in ascending order.")
 
-    def _make_room(self, buffers: dict[str, Tensor]) -> None:
+    def _before_load(self, state: State) -> None:
         # Never in place: an earlier state_dict() shares the keys, and not the rows that they match.
         self.clear()
-        super()._make_room(buffers)
+        super()._before_load(state)
 
     def _after_load(self) -> None:
         self._slots = torch.arange(len(self), device=self.stored_keys.device)
