@@ -35,6 +35,11 @@ TORCH = "2.13.0"
 TORCH_BEFORE_MACOS_14 = "2.11.0"
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 EXTRAS = ("course", "grading", "test", "dev")
+TOOLS = {
+    "doctor": ["samedevice", "doctor"],
+    "sheets": ["samedevice", "sheets"],
+    "refresh": ["samedevice.course._refresh"],
+}
 
 USE_CONDA = "Use conda instead: `conda env create -f environment.yml` (see docs/install.md)."
 USE_HOSTED = "Use Colab or a JupyterHub instead (see docs/install.md)."
@@ -280,10 +285,10 @@ def run(arguments):
         os.environ.setdefault("SAMEDEVICE_SIMULATE", "1")  # as for the notebooks' stored outputs
         os.chdir(ROOT)
         return hand_over(pytest_command(PYTHON, rest))
-    if action == "refresh":
+    if action in TOOLS:
         prepare(["course"], cpu)
         os.chdir(ROOT)
-        return hand_over([PYTHON, "-m", "samedevice.course._refresh"] + rest)
+        return hand_over([PYTHON, "-m"] + TOOLS[action] + rest)
     if action == "tests" or (action and not action.startswith("-") and not os.path.exists(action)):
         raise SetupError("%r is neither a command nor a notebook.\n\n%s" % (action, __doc__))
     prepare(["course"], cpu)

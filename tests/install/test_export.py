@@ -23,7 +23,7 @@ def course(tmp_path, monkeypatch):
     for name in ("01.ipynb", "exercises/01.ipynb", "solutions/01.ipynb", ".ipynb_checkpoints/x"):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(notebook(f"{name} → café").encode())
-    monkeypatch.setattr(_export, "_notebooks_folder", lambda: folder)
+    monkeypatch.setattr(_export, "notebooks_folder", lambda: folder)
     return folder
 
 

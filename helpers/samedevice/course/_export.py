@@ -6,6 +6,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from ._files import notebooks_folder, write_whole
+
 # Remembers what was written, to tell a file from an older course from one that the learner changed.
 _RECORD = ".samedevice-course.json"
 
@@ -51,31 +53,17 @@ def export_course(folder: str | os.PathLike[str], *, solutions: bool = False) ->
         digest = _digest(content)
         fate = _fate(folder / name, digest, record.get(name))
         if fate in ("written", "updated"):
-            _write(folder / name, content)
+            write_whole(folder / name, content)
         if fate != "kept":
             record[name] = digest
         fates[fate].append(name)
     if record != _read_record(folder / _RECORD):
-        _write(folder / _RECORD, json.dumps(record, indent=1).encode())
+        write_whole(folder / _RECORD, json.dumps(record, indent=1).encode())
     return ExportReport(folder, **{fate: tuple(names) for fate, names in fates.items()})
 
 
-def _notebooks_folder() -> Path:
-    """The wheel carries the notebooks; an editable install finds them in its clone."""
-    here = Path(__file__).resolve().parent
-    if (here / "_notebooks").is_dir():
-        return here / "_notebooks"
-    root = here.parent.parent.parent
-    if (root / "run.py").is_file() and any(root.glob("notebooks/00_*.ipynb")):
-        return root / "notebooks"
-    raise FileNotFoundError(
-        "This copy of samedevice has no notebooks, which happens when its folder was copied by "
-        'hand. Install it from a clone of the project: python -m pip install ".[course]"'
-    )
-
-
 def _course_files(solutions: bool) -> dict[str, Path]:
-    notebooks = _notebooks_folder()
+    notebooks = notebooks_folder()
     files = {}
     for path in sorted(notebooks.rglob("*")):
         name = path.relative_to(notebooks)
@@ -126,15 +114,3 @@ def _fate(target: Path, digest: str, exported_digest: str | None) -> str:
     if found == digest:
         return "current"
     return "updated" if found == exported_digest and not target.is_symlink() else "kept"
-
-
-def _write(target: Path, content: bytes) -> None:
-    """All or nothing: half a notebook would later pass for the learner's work, and be kept."""
-    partial = target.with_name(f".{target.name}.{os.getpid()}.part")
-    try:
-        partial.write_bytes(content)
-        partial.replace(target)
-    except OSError as error:
-        raise type(error)(f"Cannot write {target}: {error.strerror}.") from None
-    finally:
-        partial.unlink(missing_ok=True)
