@@ -4,6 +4,8 @@
 python run.py [ARGS]            open the course; ARGS go to JupyterLab
 python run.py test [ARGS]       run the tests, the slow ones too with --all; ARGS go to pytest
 python run.py setup [EXTRA...]  only install; the extras are grading, test and dev
+python run.py doctor            check that this machine is ready for the course
+python run.py sheets [ARGS]     generate the exercise sheets from their solutions
 python run.py refresh [ARGS]    run the notebooks again and store their outputs
 
 --cpu   on Linux, install PyTorch's small CPU build instead of the CUDA build
@@ -90,6 +92,8 @@ def choose_torch(system, machine, release):
     # type: (str, str, tuple[int, ...]) -> str
     """The pinned PyTorch, or else the newest supported one that has a wheel for the platform."""
     if system == "Darwin" and machine == "arm64":
+        if release < (12, 3):
+            raise SetupError("The course's libraries need macOS 12.3 or newer.\n" + USE_HOSTED)
         return TORCH if release >= (14,) else TORCH_BEFORE_MACOS_14
     if (system, machine) == ("Windows", "win-amd64"):
         return TORCH

@@ -4,6 +4,7 @@ Run as `python benchmarks/import_time.py`.
 """
 
 import json
+import os
 import subprocess
 import sys
 
@@ -25,6 +26,7 @@ print(seconds)
 
 
 def main() -> None:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is compiled once
     command = [sys.executable, "-c", ONE_ROUND, *STATEMENTS]
     rounds = [json.loads(subprocess.check_output(command)) for _ in range(ROUNDS)]
     best = [min(seconds) for seconds in zip(*rounds, strict=True)]

@@ -50,6 +50,7 @@ def test_takes_the_newest_torch_that_has_a_wheel(run, platform, torch):
     ("platform", "advice"),
     [
         (("Darwin", "x86_64", (15, 1)), "Colab"),
+        (("Darwin", "arm64", (11, 7)), "macOS 12.3"),
         (("Linux", "x86_64", (2, 17)), "environment.yml"),
         (("Linux", "x86_64", ()), "glibc"),
         (("Linux", "armv7l", (2, 36)), "Colab"),
