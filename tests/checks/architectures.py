@@ -75,8 +75,8 @@ def _sound():
 
 _CLASSIFIERS = """resnet18 mobilenet_v2 mobilenet_v3_small efficientnet_b0 densenet121 squeezenet1_1
     shufflenet_v2_x0_5 mnasnet0_5 regnet_y_400mf convnext_tiny swin_t swin_v2_t"""
-_DECODERS = """gpt2 llama mistral mixtral qwen2 qwen3 gemma gemma2 phi gpt_neox gptj opt bloom falcon
-    mamba olmo xglm ctrl"""
+_DECODERS = """gpt2 llama mistral mixtral qwen2 qwen3 gemma gemma2 phi gpt_neox gptj opt bloom
+    falcon mamba olmo xglm ctrl"""
 _ENCODERS = "bert roberta distilbert albert electra deberta-v2 mpnet modernbert roformer"
 _partial = functools.partial
 _TINY_IMAGES = {"min_size": 64, "max_size": 64}

@@ -3,6 +3,7 @@
 import copy
 import random
 import threading
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from torch import nn
 
 from samedevice import audit, placement, simulate
 
-TEACHER = nn.Linear(3, 3)
+TEACHER = Net()
 
 
 def meddle(self, y, batch):
@@ -87,7 +88,7 @@ def test_nothing_changes_on_a_real_gpu():
 def test_a_global_layer_gets_no_gradient():
     report = audit(Net(lambda s, y: TEACHER(y)), X)
     assert summary(report) == [("error", "unregistered-layer", "TEACHER")]
-    assert TEACHER.weight.grad is None
+    assert TEACHER.fc.weight.grad is None
 
 
 @pytest.mark.parametrize("gpus", [1, 2])
@@ -113,13 +114,16 @@ def test_ways_to_pass_inputs():
             return torch.ones(3) + (batch[0] if batch else torch.ones(3).cuda())
 
     for args, kwargs in [([X], None), ({0: X}, None), (([X],), None), (None, {"batch": [X]})]:
-        assert summary(audit(Takes(), args, kwargs)) == [("error", "cpu-tensor-in-forward", "")]
+        assert summary(audit(Takes(), args, kwargs)) == [
+            ("error", "cpu-tensor-in-forward", "forward")
+        ]
     assert audit(Takes(), ()).errors and not audit(Takes()).errors
 
 
+@pytest.mark.slow
 def test_a_compiled_model_is_audited_uncompiled():
     model = torch.compile(Net(lambda s, y: y + torch.ones(3)))
-    assert summary(audit(model, X)) == [("error", "cpu-tensor-in-forward", "_orig_mod")]
+    assert summary(audit(model, X)) == [("error", "cpu-tensor-in-forward", "_orig_mod.forward")]
 
 
 @pytest.mark.parametrize(
@@ -130,6 +134,7 @@ def test_a_compiled_model_is_audited_uncompiled():
         (lambda: audit(Net(), gpus=0), ValueError, "at least 1"),
         (lambda: audit(Net(), optimizer=torch.optim.SGD), TypeError, "Optimizer"),
         (lambda: audit(Net().to("meta"), X), ValueError, "meta device"),
+        (lambda: audit(Net(), reduce(lambda v, _: [v], range(5000), X)), ValueError, "too deeply"),
         (lambda: audit(Net()).ignore("no-such-rule"), ValueError, "unregistered-tensor"),
     ],
 )

@@ -150,27 +150,43 @@ RAISES = {
         "stale-reference",
         "alias",
     ),
-    "new layer": (lambda: Net(lambda s, y: nn.Linear(3, 3)(y)), "layer-in-forward", ""),
-    "new block": (lambda: Net(lambda s, y: Block()(y)), "layer-in-forward", ""),
-    "factory": (lambda: Net(lambda s, y: y + torch.ones(3) * 2), "cpu-tensor-in-forward", ""),
-    "legacy": (lambda: Net(lambda s, y: y + torch.Tensor([1, 2, 3])), "cpu-tensor-in-forward", ""),
+    "new layer": (lambda: Net(lambda s, y: nn.Linear(3, 3)(y)), "layer-in-forward", "forward"),
+    "new block": (lambda: Net(lambda s, y: Block()(y)), "layer-in-forward", "forward"),
+    "factory": (
+        lambda: Net(lambda s, y: y + torch.ones(3) * 2),
+        "cpu-tensor-in-forward",
+        "forward",
+    ),
+    "legacy": (
+        lambda: Net(lambda s, y: y + torch.Tensor([1, 2, 3])),
+        "cpu-tensor-in-forward",
+        "forward",
+    ),
     "from_numpy": (
         lambda: Net(lambda s, y: y + torch.from_numpy(np.ones(3))),
         "cpu-tensor-in-forward",
-        "",
+        "forward",
     ),
     "hidden state": (
         lambda: Net(lambda s, y: s.rnn(y, torch.zeros(1, 3))[0], rnn=nn.GRU(3, 3)),
         "cpu-tensor-in-forward",
-        "",
+        "forward",
     ),
     "nested": (
         lambda: nn.Sequential(Block(), Net(lambda s, y: torch.cat([y, torch.ones(1, 3)]))),
         "cpu-tensor-in-forward",
-        "1",
+        "1.forward",
     ),
-    "backward": (lambda: Net(lambda s, y: StrayInBackward.apply(y)), "cpu-tensor-in-forward", ""),
-    "another gpu": (lambda: Net(lambda s, y: y + ones().to("cuda:3")), "hard-coded-device", ""),
+    "backward": (
+        lambda: Net(lambda s, y: StrayInBackward.apply(y)),
+        "cpu-tensor-in-forward",
+        "forward",
+    ),
+    "another gpu": (
+        lambda: Net(lambda s, y: y + ones().to("cuda:3")),
+        "hard-coded-device",
+        "forward",
+    ),
     "remembered": (
         lambda: Net(lambda s, y: y + ones().to(s.device), device="cpu"),
         "remembered-device",
@@ -181,17 +197,21 @@ RAISES = {
         "remembered-device",
         "where",
     ),
-    "numpy": (lambda: Net(lambda s, y: y * y.detach().numpy().max()), "numpy-in-forward", ""),
+    "numpy": (
+        lambda: Net(lambda s, y: y * y.detach().numpy().max()),
+        "numpy-in-forward",
+        "forward",
+    ),
     "np function": (
         lambda: Net(lambda s, y: y + torch.from_numpy(np.asarray(y.detach())).to(y.device)),
         "numpy-in-forward",
-        "",
+        "forward",
     ),
-    "one way": (lambda: Net(lambda s, y: s.fc(y.cpu())), "host-round-trip", ""),
+    "one way": (lambda: Net(lambda s, y: s.fc(y.cpu())), "host-round-trip", "forward"),
     "generator": (
         lambda: Net(lambda s, y: y + torch.rand(3, device=y.device, generator=torch.Generator())),
         "mixed-devices",
-        "",
+        "forward",
     ),
 }
 
@@ -200,13 +220,13 @@ SILENT = {
     "moved layer": (
         lambda: Net(lambda s, y: nn.Linear(3, 3).to(y.device)(y)),
         "layer-in-forward",
-        "",
+        "forward",
     ),
-    "built once": (lambda: Net(built_once), "layer-in-forward", ""),
+    "built once": (lambda: Net(built_once), "layer-in-forward", "forward"),
     "norm": (
         lambda: Net(lambda s, y: nn.BatchNorm1d(3, affine=False).to(y.device)(y)),
         "layer-in-forward",
-        "",
+        "forward",
     ),
     "new parameter": (
         lambda: Net(lambda s, y: y * s.keep("p", nn.Parameter(y.new_ones(3)))),
@@ -216,7 +236,7 @@ SILENT = {
     "passing parameter": (
         lambda: Net(lambda s, y: y * nn.Parameter(y.new_ones(3))),
         "layer-in-forward",
-        "",
+        "forward",
     ),
     "cache": (lambda: cached(lambda y: y.new_ones(3)), "cached-in-forward", "c"),
     "dict cache": (
@@ -224,9 +244,13 @@ SILENT = {
         "cached-in-forward",
         "c[4]",
     ),
-    "cuda()": (lambda: Net(lambda s, y: s.fc(y.cuda()).relu() + y), "hard-coded-device", ""),
-    "device=": (lambda: Net(lambda s, y: y + torch.ones(3, device=0)), "hard-coded-device", ""),
-    "cuda() at the end": (lambda: Net(lambda s, y: y.cuda()), "hard-coded-device", ""),
+    "cuda()": (lambda: Net(lambda s, y: s.fc(y.cuda()).relu() + y), "hard-coded-device", "forward"),
+    "device=": (
+        lambda: Net(lambda s, y: y + torch.ones(3, device=0)),
+        "hard-coded-device",
+        "forward",
+    ),
+    "cuda() at the end": (lambda: Net(lambda s, y: y.cuda()), "hard-coded-device", "forward"),
     "remembered gpu": (
         lambda: Net(lambda s, y: y + torch.ones(3, device=s.device), device=torch.device("cuda")),
         "remembered-device",
@@ -261,9 +285,13 @@ SILENT = {
 }
 
 WARNINGS = {
-    "upload": (lambda: Net(lambda s, y: y + torch.ones(3).to(y)), "cpu-tensor-in-forward", ""),
-    "filled": (lambda: Net(fill_on_cpu), "cpu-tensor-in-forward", ""),
-    "returned": (lambda: Net(lambda s, y: (y, torch.ones(4))), "cpu-tensor-in-forward", ""),
+    "upload": (
+        lambda: Net(lambda s, y: y + torch.ones(3).to(y)),
+        "cpu-tensor-in-forward",
+        "forward",
+    ),
+    "filled": (lambda: Net(fill_on_cpu), "cpu-tensor-in-forward", "forward"),
+    "returned": (lambda: Net(lambda s, y: (y, torch.ones(4))), "cpu-tensor-in-forward", "forward"),
     "moved each call": (
         lambda: Net(lambda s, y: y * s.k.to(y), k=ones()),
         "unregistered-tensor",
@@ -271,13 +299,26 @@ WARNINGS = {
     ),
     "scalar": (lambda: Net(lambda s, y: y * s.k, k=torch.tensor(2.0)), "unregistered-tensor", "k"),
     "index": (lambda: Net(lambda s, y: y[:, s.k], k=torch.arange(2)), "unregistered-tensor", "k"),
-    "round trip": (lambda: Net(lambda s, y: y.cpu().exp().to(y.device)), "host-round-trip", ""),
+    "round trip": (
+        lambda: Net(lambda s, y: y.cpu().exp().to(y.device)),
+        "host-round-trip",
+        "forward",
+    ),
     "through numpy": (
         lambda: Net(lambda s, y: torch.from_numpy(y.detach().cpu().numpy() * 2).to(y.device)),
         "host-round-trip",
-        "",
+        "forward",
     ),
-    "through a list": (lambda: Net(lambda s, y: y.new_tensor(y.tolist())), "host-round-trip", ""),
+    "through a list": (
+        lambda: Net(lambda s, y: y.new_tensor(y.tolist())),
+        "host-round-trip",
+        "forward",
+    ),
+    "forced": (
+        lambda: Net(lambda s, y: y * y.numpy(force=True).max()),
+        "host-round-trip",
+        "forward",
+    ),
     "last output": (lambda: Net(lambda s, y: s.keep("c", y.detach())), "cached-in-forward", "c"),
     "last output again": (
         lambda: Net(lambda s, y: s.keep("c", y.detach()), c=ones()),
@@ -355,7 +396,7 @@ LEGAL = {
 @pytest.mark.parametrize("name", RAISES)
 def test_faults_that_raise_on_a_gpu(name):
     make, rule, path = RAISES[name]
-    with simulate(), pytest.raises((RuntimeError, TypeError), match=r"device|same"):
+    with simulate(gpus=4), pytest.raises((RuntimeError, TypeError), match=r"device|same"):
         make().cuda()(X.cuda()).sum().backward()
     assert summary(audit(make(), X)) == [("error", rule, path)]
 
@@ -430,7 +471,7 @@ def test_locations_are_the_lines_to_change():
 
 
 def test_the_discriminator_that_hides_its_fault():
-    report = audit(Net(lambda s, y: nn.Linear(3, 3)(y.cpu()).cuda() + y), X)
+    report = audit(Net(lambda s, y: nn.Embedding(3, 3)(y.argmax(1).cpu()).cuda() + y), X)
     assert {f.rule for f in report.findings} == {
         "layer-in-forward",
         "host-round-trip",
@@ -456,6 +497,16 @@ def test_a_model_that_has_run_shows_its_graphs_to_inspection():
 def test_an_override_of_cuda_is_bypassed_but_one_of_apply_is_not():
     assert audit(OverridesCuda(lambda s, y: y * s.k, k=ones()), X).errors
     assert not audit(MovesItsOwn()).errors and not audit(MovesItsOwn(), X).errors
+
+
+def test_a_tensor_that_forward_seems_to_move_is_settled_by_a_run():
+    class Anchors(Net):
+        def forward(self, x):
+            return x * self.moved.to(x.device) * self.forgotten
+
+    model = Anchors(moved=ones(), forgotten=ones())
+    assert not audit(model).errors
+    assert [finding.path for finding in audit(model, X).errors] == ["forgotten"]
 
 
 def test_lengths_may_be_an_input():
@@ -491,7 +542,7 @@ class Sample:
 
 BREAKS, LOST = "breaks-data-parallel", "lost-under-data-parallel"
 PARALLEL = {
-    "parameters()": (lambda: Net(lambda s, y: y.to(next(s.parameters()))), (), BREAKS, ""),
+    "parameters()": (lambda: Net(lambda s, y: y.to(next(s.parameters()))), (), BREAKS, "forward"),
     "dataclass in": (lambda: Net(lambda s, y, b: y + b.extra[:1]), (Sample(X),), BREAKS, "args[1]"),
     "dataclass out": (lambda: Net(lambda s, y: Sample(y)), (), BREAKS, "output"),
     "scalar in": (lambda: Net(lambda s, y, t: y * t), (torch.tensor(2.0),), BREAKS, "args"),
@@ -539,7 +590,7 @@ def test_legal_code_on_two_gpus(name):
 
 def test_a_fixed_gpu_fails_in_the_second_replica():
     model = Net(lambda s, y: y + (torch.ones(3, device="cuda:0") if y.is_cuda else 1))
-    assert summary(audit(model, X, gpus=2)) == [("error", "hard-coded-device", "")]
+    assert summary(audit(model, X, gpus=2)) == [("error", "hard-coded-device", "forward")]
 
 
 def test_a_lambda_over_self_calls_the_original_from_every_replica():

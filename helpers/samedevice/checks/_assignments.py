@@ -1,4 +1,4 @@
-"""Find the line that assigns a module's attribute.
+"""What a module's class does with an attribute: where it assigns it, and whether it moves it.
 
 It reads bytecode, because a class that was defined in a notebook has no source file.
 """
@@ -11,10 +11,24 @@ from types import CodeType, FunctionType
 
 from .._callers import Location, is_users
 
+_MOVES = frozenset({"to", "type_as"})
+_NOT_IN_FORWARD = frozenset({"__init__", "to", "cuda", "cpu", "_apply"})
+
 
 def assignment_line(module: object, name: str, *, in_forward: bool = False) -> Location | None:
     """Where the user's class sets `self.name`: in `__init__` for choice, or else outside it."""
     return _assignment_line(type(module), name, in_forward)  # type: ignore[arg-type]
+
+
+def handles_by_hand(module: object, name: str) -> bool:
+    """Whether a method that may run in `forward` uses `self.name` and also moves a tensor."""
+    return _handles_by_hand(type(module), name)  # type: ignore[arg-type]
+
+
+@lru_cache(maxsize=256)
+def _handles_by_hand(cls: type, name: str) -> bool:
+    methods = [code for code in _methods(cls) if code.co_name not in _NOT_IN_FORWARD]
+    return any(name in code.co_names and _MOVES & set(code.co_names) for code in methods)
 
 
 @lru_cache(maxsize=256)

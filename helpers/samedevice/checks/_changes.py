@@ -86,10 +86,13 @@ def stored_by_forward(before: Snapshot, after: Snapshot) -> Iterator[tuple[Found
         elif has_graph:
             message = "`forward` stores a tensor here with its autograd graph."
             yield found, about(found, "kept-graph", "warning", message, in_forward=True)
-        elif path in new and found.kind is Kind.ATTRIBUTE:
-            if found.holder and found.holder.layer is None:
-                message = "`forward` stores a tensor here."
-                yield found, about(found, "cached-in-forward", "warning", message, in_forward=True)
+        elif path in new and found.kind is Kind.ATTRIBUTE and not _in_unregistered_layer(found):
+            message = "`forward` stores a tensor here."
+            yield found, about(found, "cached-in-forward", "warning", message, in_forward=True)
+
+
+def _in_unregistered_layer(found: Found) -> bool:
+    return found.holder is not None and found.holder.layer is not None
 
 
 def graphs_that_pile_up(first: Snapshot, second: Snapshot, outputs: list[Tensor]) -> set[str]:

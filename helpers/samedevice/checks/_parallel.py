@@ -82,7 +82,7 @@ class _OneAtATime(nn.DataParallel):
         if len(received) < 2 and not self.faults:
             message = "These inputs fill only one replica, so most of the check could not be made."
             fix = "Give audit a batch of two or more samples."
-            self.faults.append(finding(_BREAKS, "warning", self.root, None, message, fix=fix))
+            self.faults.append(finding(_BREAKS, "warning", "args", None, message, fix=fix))
         self.stage = "replicate"
         return parts
 
@@ -118,7 +118,7 @@ class _OneAtATime(nn.DataParallel):
         message = (
             f"{action.get(self.stage, 'A replica')} raised `{name}`{': ' * bool(detail)}{detail}."
         )
-        path = {"scatter": "args", "gather": "output"}.get(self.stage, path)
+        path = {"scatter": "args", "gather": "output"}.get(self.stage, join(path, "forward"))
         fix = _FIXES.get(self.stage) or _FIXES.get(name)
         return finding(_BREAKS, "error", path, location, message, fix=fix)
 

@@ -42,7 +42,13 @@ class Specimen:
                 "Materialize it, or call audit without inputs."
             )
         # CPU tensors are shared here, and cloned by `copy`.
-        self._obj = copy_with(obj, lambda tensor: tensor.detach().cpu())
+        try:
+            self._obj = copy_with(obj, lambda tensor: tensor.detach().cpu())
+        except RecursionError:
+            raise ValueError(
+                "The model or its inputs nest too deeply to be copied. Raise the limit with "
+                "sys.setrecursionlimit, or call audit without inputs."
+            ) from None
 
     def copy(self, device: torch.device, moves: Callable[[Found], bool] = lambda _: True) -> Any:
         """A fresh copy: on `device` where `moves` says so, and else as the original was placed."""
@@ -81,10 +87,7 @@ class Trial:
         self._judge_first_call(before, after, outputs)
         self._backward(model, [found.tensor for found in outputs], setting)
         if not self.split:
-            # The first call ran, so what fails now is a model that cannot be called twice on the
-            # same inputs, or one that insists on a GPU.
-            with contextlib.suppress(Exception):
-                self._second_call(model, after)
+            self._second_call(model, after)
         return model
 
     def fresh_model(self) -> nn.Module:
@@ -161,7 +164,11 @@ class Trial:
         model.to(CPU)
         self.adopt(model)
         before = Snapshot(model, self.specimen.root)
-        outputs = self._call(model, CPU, "With the model moved back to the CPU")
+        try:
+            outputs = self._call(model, CPU, "With the model moved back to the CPU")
+        except Exception:
+            # The first call ran, so this model insists on a GPU, or takes its inputs only once.
+            outputs = []
         after = Snapshot(model, self.specimen.root)
         for found in outputs:
             cause = self.watcher.causes.get(found.tensor)

@@ -7,7 +7,6 @@ many operations fail after it.
 import contextlib
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
@@ -17,24 +16,17 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from .._callers import Location, is_users
-from .._tensors import find_tensors, join
+from .._tensors import join
 from ..simulator._observers import Observer, observing
 from ..simulator._origins import origin_of
 from ._inspection import storage_of
 from ._rules import Finding, finding
+from ._sites import Site, current_site, enter, global_holding
 from ._suspects import Suspect, Suspects
 
 _TRANSFERS = frozenset({"to", "cuda", "cpu", "type", "type_as"})
 _EXPORTS = frozenset({"numpy", "__array__", "tolist"})
 _METADATA = frozenset({"__get__", "size", "dim", "numel", "__len__", "is_floating_point"})
-
-
-class Site(NamedTuple):
-    """Where the model is running."""
-
-    path: str  # of the innermost registered module
-    location: Location | None
-    frame: FrameType | None
 
 
 class Call(NamedTuple):
@@ -65,7 +57,7 @@ class Watcher(TorchFunctionMode, Observer):
         self.home, self.setting = home, setting
         self._exported, self._chosen = None, {}
         with self._watching_layers(), observing(self), self:
-            return work()
+            return enter(work)
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple = (), kwargs: Mapping[str, Any] | None = None
@@ -131,10 +123,15 @@ class Watcher(TorchFunctionMode, Observer):
         """The suspect behind a stray. One that was never seen is a global, or came from NumPy."""
         if tensor not in self.causes:
             site = self._site()
-            if fault := _as_global(tensor, site):
+            if held := global_holding(tensor):
+                name, value, location = held
+                kind = "layer" if isinstance(value, nn.Module) else "tensor"
+                message = f"This global {kind} is no part of the model."
+                rule = f"unregistered-{kind}"
+                fault = finding(rule, "warning", name, location, message, name=name.lower())
                 self.causes[tensor] = self.suspects.add(fault)
             elif isinstance(tensor, nn.Parameter):
-                message = "A parameter is made in `forward`."
+                message = "A new `Parameter` is made in `forward`."
                 self.causes[tensor] = self._add("layer-in-forward", site, message, error=True)
             elif tensor.is_cpu and self._exported:
                 self.causes[tensor] = self._exported
@@ -156,6 +153,8 @@ class Watcher(TorchFunctionMode, Observer):
         causes = [self.cause_of(tensor) for tensor in away]
         for cause in causes:
             cause.worked = True
+            # Sent to the CPU to meet another stray, whose result alone is followed from here.
+            cause.reported |= cause is not causes[0] and cause.finding.rule == "host-round-trip"
         if call.operands:
             self._note_write(call, causes)
         if call.name in _EXPORTS:
@@ -187,14 +186,16 @@ class Watcher(TorchFunctionMode, Observer):
                 self.cause_of(target).reported = True
 
     def _note_export(self, call: Call, causes: list[Suspect]) -> None:
+        tensor, forced = call.operands[0], call.name == "numpy" and any(call.arguments[1:])
+        if call.name == "tolist" and not tensor.is_floating_point():
+            return  # sizes and indices, which Python needs
         if causes and causes[0].finding.rule == "host-round-trip":
-            if call.name != "tolist":
-                self._exported = causes[0]
-            causes[0].reported |= call.name != "tolist" or call.operands[0].is_floating_point()
-        elif call.name == "tolist" and call.operands[0].is_floating_point():
-            if call.operands[0].is_cuda and not causes:
-                message = "A tensor is turned into a Python list."
-                self._add("host-round-trip", self._site(), message).reported = True
+            self._exported = causes[0]
+        elif not causes and tensor.is_cuda and (call.name == "tolist" or forced):
+            self._exported = self._add("host-round-trip", self._site(), "A tensor leaves the GPU.")
+        else:
+            return
+        self._exported.reported = True
 
     def _new_stray(self, tensor: Tensor, call: Call, site: Site) -> Suspect:
         device = tensor.device
@@ -214,11 +215,10 @@ class Watcher(TorchFunctionMode, Observer):
         if not self.remembered:
             return None
         site = self._site()
-        names = site.frame.f_code.co_names if site.frame else ()
         matches = [
-            (path != site.path, fault)
+            (path != site.module_path, fault)
             for (path, name), (value, fault) in self.remembered.items()
-            if name in names and any(argument is value for argument in call.arguments)
+            if name in site.names and any(argument is value for argument in call.arguments)
         ]
         return min(matches, key=lambda match: match[0])[1] if matches else None
 
@@ -226,35 +226,23 @@ class Watcher(TorchFunctionMode, Observer):
         fault = finding(rule, "error" if error else "warning", site.path, site.location, message)
         return self.suspects.add(fault, reported=error)
 
-    def _site(self, skip: object = None) -> Site:
-        """The innermost registered module, and the user's innermost line in or around it."""
-        path = user_frame = None
-        frame: FrameType | None = sys._getframe(1)
-        while frame and frame.f_code is not Watcher.run.__code__ and not (path and user_frame):
-            code = frame.f_code
-            this = frame.f_locals.get("self") if "self" in code.co_varnames[:1] else None
-            constructing = code.co_name == "__init__" and isinstance(this, nn.Module)
-            if constructing and skip is not None:
-                user_frame = None  # a new layer is reported where it is asked for
-            elif user_frame is None and is_users(code.co_filename):
-                user_frame = frame
-            if path is None and id(this) in self.paths:
-                path = (self.paths[id(this)],)
-            frame = frame.f_back
-        location = user_frame and Location(user_frame.f_code.co_filename, user_frame.f_lineno)
-        return Site(path[0] if path else self.root, location, user_frame)
+    def _site(self) -> Site:
+        return current_site(self.paths, self.root)
 
     @contextlib.contextmanager
     def _watching_layers(self) -> Iterator[None]:
         made: dict[int, nn.Module] = {}  # holding a module keeps its id unique
 
         def note(module: nn.Module, name: str, tensor: Tensor) -> None:
-            site = self._site(skip=module)
-            message = "A layer with state is made in `forward`."
+            site = current_site(self.paths, self.root, outside_init=True)
+            path, message = (
+                site.path,
+                f"A new `{site.building or 'Parameter'}` is made in `forward`.",
+            )
             if id(module) in self.paths:
-                site = site._replace(path=join(self.paths[id(module)], name))
-                message = "This parameter is made in `forward`."
-            self.causes[tensor] = self._add("layer-in-forward", site, message, error=True)
+                path = join(self.paths[id(module)], name)
+            fault = finding("layer-in-forward", "error", path, site.location, message)
+            self.causes[tensor] = self.suspects.add(fault, reported=True)
             made[id(module)] = module
 
         def on_parameter(module: nn.Module, name: str, parameter: Tensor | None) -> None:
@@ -284,16 +272,3 @@ def _tensors(values: Any) -> Iterator[Tensor]:
             yield value
         elif isinstance(value, list | tuple):
             yield from _tensors(value)
-
-
-def _as_global(tensor: Tensor, site: Site) -> Finding | None:
-    """A finding, if the running function reaches this tensor through a global variable."""
-    scope = site.frame.f_globals if site.frame else {}
-    for name in site.frame.f_code.co_names if site.frame else ():
-        value = scope.get(name)
-        if any(found.tensor is tensor for found in find_tensors([value])):
-            layer = isinstance(value, nn.Module)
-            rule = "unregistered-layer" if layer else "unregistered-tensor"
-            message = f"This global {'layer' if layer else 'variable'} is no part of the model."
-            return finding(rule, "warning", name, site.location, message, name=name.lower())
-    return None
