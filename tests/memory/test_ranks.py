@@ -83,6 +83,10 @@ def test_gathering_can_be_narrowed(ranks, setting):
         assert_identical(results[setting], two_ranks.uneven_steps("sequential", shares=[rank]))
 
 
+def test_a_gathered_write_waits_twice_at_most(ranks):
+    assert [max(results["waits"]) for results in ranks] == [2, 2]
+
+
 def test_a_group_survives_deepcopy_and_refuses_pickle(ranks):
     assert ranks[0]["copy shares group"]
     assert "state_dict()" in ranks[0]["pickle"]
