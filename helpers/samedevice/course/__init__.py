@@ -4,11 +4,31 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ._capstone import check_project, load_project
+    from ._checking import checking
     from ._digits import load_digits
+    from ._exercises import check
+    from ._scratch import run_python, use_scratch_folder
 
-__all__ = ["load_digits"]
+__all__ = [
+    "check",
+    "check_project",
+    "checking",
+    "load_digits",
+    "load_project",
+    "run_python",
+    "use_scratch_folder",
+]
 
-_HOMES = {"load_digits": "._digits"}
+_HOMES = {
+    "check_project": "._capstone",
+    "load_project": "._capstone",
+    "run_python": "._scratch",
+    "use_scratch_folder": "._scratch",
+    "check": "._exercises",
+    "checking": "._checking",
+    "load_digits": "._digits",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,82 @@
+"""Set up an nbgrader course folder with an assignment made of sheets."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ._cells import exercises_of, role
+from ._errors import CourseError
+from ._files import notebooks_folder, write_whole
+from ._notebook_files import choose, notebooks_in, read, write
+from ._sheets import read_labelled
+
+_SETTINGS = """\
+# A "repair this" starter stands outside the solution markers, and must not gain a `raise`.
+c.ClearSolutions.code_stub = {"python": ""}
+
+# A warning from an answer should not cost its marks.
+c.IgnorePattern.enabled = True
+c.IgnorePattern.pattern = r"Warning"
+
+# Longer than the checks' own limit, so that an endless loop gets their message.
+c.Execute.timeout = 120
+"""
+CONFIG = f"""\
+# nbgrader reads this file when it is run in this folder.
+c = get_config()  # noqa: F821
+
+c.CourseDirectory.course_id = "samedevice"
+
+{_SETTINGS}"""
+
+
+def checked_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise CourseError(
+            f"{name!r} cannot name an assignment. Use letters, digits, - and _, as in week1."
+        )
+    return name
+
+
+def make_assignment(course: Path, name: str, sheets: Sequence[str]) -> list[str]:
+    """Add sheets to source/NAME, and label the cells of all that are there. Returns a report.
+
+    A sheet is the number or name of one of the course's, or the path of a notebook. No file's
+    content is replaced: a sheet that is there already may be the instructor's variant.
+    """
+    source = course / "source" / checked_name(name)
+    new = {path.name: path for path in map(_find, sheets)}
+    present = {path.name: path for path in notebooks_in(source)}
+    if not new and not present:
+        raise CourseError(f"{source} has no sheets. Name some: samedevice assignment {name} 01 02")
+    # A notebook without numbered exercises is the instructor's own, labelled with nbgrader's tools.
+    notebooks = {
+        file: read_labelled(path) if len(exercises_of(read(path))) > 1 else read(path)
+        for file, path in sorted((new | present).items())
+    }
+    report = []
+    for file, notebook in notebooks.items():
+        if file not in present or notebook != read(source / file):
+            write(notebook, source / file)
+        points = sum(role(cell).get("points", 0) for cell in notebook.cells)
+        fate = "kept" if file in present else "added"
+        report.append(f"{source / file}: {fate}, {points:g} points")
+    return [*report, *_configure(course / "nbgrader_config.py")]
+
+
+def _find(sheet: str) -> Path:
+    if Path(sheet).is_file():
+        return Path(sheet)
+    if Path(sheet).name != sheet:
+        raise CourseError(f"There is no file {sheet}.")
+    return choose(sheet, notebooks_folder() / "solutions")
+
+
+def _configure(path: Path) -> list[str]:
+    if not os.path.lexists(path):
+        write_whole(path, CONFIG.encode())
+        return [f"{path}: written"]
+    if re.search(rb"^c\.ClearSolutions\.code_stub\b", path.read_bytes(), re.MULTILINE):
+        return []
+    return [f"{path} is yours, and was left alone. Add these settings to it:\n\n{_SETTINGS}"]

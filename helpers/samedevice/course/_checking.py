@@ -1,0 +1,133 @@
+"""Run a learner's answer under the same conditions on every machine, and word its failures."""
+
+import ctypes
+import logging
+import sys
+import threading
+import traceback
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr
+
+import torch
+
+from .._callers import Location, is_users
+from ..simulator import simulate
+
+TIME_LIMIT = 60  # seconds; a check needs one or two, so only an endless loop gets here
+_MAX_ERROR_LENGTH = 400
+
+
+class CheckFailed(AssertionError):
+    """An answer is missing or wrong."""
+
+    def _render_traceback_(self) -> list[str]:
+        # IPython shows this in place of a traceback, which would quote the check's own code.
+        return [f"✗ {self}"]
+
+
+class _OutOfTime(BaseException):
+    """Not an Exception, so that an answer's own `except Exception` lets it through."""
+
+
+@contextmanager
+def checking(gpus: int = 2, *, stale_reads: bool = False) -> Iterator[None]:
+    """Run a block of assertions as the course's own checks are run.
+
+    The block has simulated GPUs, a fixed seed and PyTorch's default settings, all undone
+    afterwards. Nothing reaches stderr, which nbgrader would count as a failure. Whatever goes
+    wrong is raised as an `AssertionError` that Jupyter shows without a traceback.
+    """
+    with ExitStack() as stack:
+        stack.enter_context(_quiet())
+        stack.enter_context(_default_settings())
+        stack.enter_context(simulate(gpus, explain=False, stale_reads=stale_reads))
+        stack.enter_context(torch.cuda.device(0))
+        stack.enter_context(torch.random.fork_rng(range(gpus), device_type="cuda"))
+        torch.manual_seed(0)
+        with step("running your answer"), _time_limit():
+            yield
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise CheckFailed(message)
+
+
+@contextmanager
+def step(doing: str, advice: str = "") -> Iterator[None]:
+    """Turn an exception into a failure that says what was tried, and which line raised."""
+    try:
+        yield
+    except CheckFailed:
+        raise
+    except _OutOfTime:
+        raise CheckFailed(
+            f"While {doing}, the check gave up after {TIME_LIMIT} seconds. Does a loop never end?"
+        ) from None
+    except (Exception, SystemExit) as error:
+        if type(error) is NotImplementedError and not error.args:
+            raise CheckFailed(
+                "Not answered yet. Replace `raise NotImplementedError` with your code, run that "
+                "cell, and then this one."
+            ) from None
+        lines = [f"While {doing}:", f"    {summary(error)}", *_failing_line(error)]
+        # Advice about devices would only mislead someone who has mistyped a name.
+        if advice and not isinstance(error, NameError):
+            lines.append(advice)
+        raise CheckFailed("\n".join(lines)) from None
+
+
+def summary(error: BaseException) -> str:
+    """An exception on one line. DataParallel puts a whole traceback in the message."""
+    text = "".join(traceback.format_exception_only(type(error), error)).strip()
+    if "Original Traceback" in text:
+        lines = text.splitlines()
+        text = f"{lines[0].partition(': ')[2]} {lines[-1]}"
+    text = " ".join(text.split())
+    return text if len(text) <= _MAX_ERROR_LENGTH else f"{text[:_MAX_ERROR_LENGTH]}..."
+
+
+def _failing_line(error: BaseException) -> list[str]:
+    frames = [(frame.f_code.co_filename, n) for frame, n in traceback.walk_tb(error.__traceback__)]
+    codes = [Location(file, line).code for file, line in frames if is_users(file)]
+    return [f"    at this line: {code}" for code in codes[-1:] if code]
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    disabled = logging.root.manager.disable
+    logging.disable()  # its handlers hold the real stderr
+    try:
+        with warnings.catch_warnings(), redirect_stderr(sys.stdout):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(disabled)
+
+
+@contextmanager
+def _default_settings() -> Iterator[None]:
+    """`set_default_device("cuda")` in a learner's cell would hide most faults."""
+    device, dtype = torch.get_default_device(), torch.get_default_dtype()
+    torch.set_default_device(None)
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.enable_grad():
+            yield
+    finally:
+        torch.set_default_device(None if device.type == "cpu" else device)
+        torch.set_default_dtype(dtype)
+
+
+@contextmanager
+def _time_limit() -> Iterator[None]:
+    # A signal would reach only the main thread, and Windows has no alarm.
+    arguments = ctypes.c_ulong(threading.get_ident()), ctypes.py_object(_OutOfTime)
+    timer = threading.Timer(TIME_LIMIT, ctypes.pythonapi.PyThreadState_SetAsyncExc, arguments)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

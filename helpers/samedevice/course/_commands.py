@@ -1,0 +1,121 @@
+"""The course's part of the command line. Each command imports what it needs when it runs."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ._errors import CourseError
+
+Command = Callable[[Namespace], int]
+
+
+def add_commands(subparsers: Any) -> None:
+    def add(name: str, command: Command, summary: str) -> ArgumentParser:
+        parser = subparsers.add_parser(name, help=summary, description=summary)
+        parser.set_defaults(run=partial(_reporting_errors, command))
+        return parser
+
+    course = add("course", _course, "write the lessons and exercise sheets into a folder")
+    course.add_argument("folder", metavar="DIR", help="no file that you have changed is replaced")
+    course.add_argument("--solutions", action="store_true", help="write the solutions too")
+
+    add("doctor", _doctor, "check that this machine is ready for the course")
+
+    sheets = add("sheets", _sheets, "generate the exercise sheets from their solutions")
+    sheets.add_argument("names", nargs="*", metavar="SHEET", help="such as 03; default: all")
+    sheets.add_argument("--folder", type=_path, help="the one that holds solutions/")
+    mode = sheets.add_mutually_exclusive_group()
+    mode.add_argument("--check", action="store_true", help="write nothing; fail if any differs")
+    mode.add_argument("--force", action="store_true", help="replace sheets that hold work, too")
+
+    assignment = add("assignment", _assignment, "make an nbgrader assignment out of sheets")
+    collect = add("collect", _collect, "sort handed-in notebooks into nbgrader's submitted/")
+    for parser in (assignment, collect):
+        parser.add_argument("name", metavar="NAME", help="the assignment's name, such as week1")
+        parser.add_argument(
+            "--course", type=_path, default=Path(), help="nbgrader's folder; default: this one"
+        )
+    assignment.add_argument(
+        "sheets", nargs="*", metavar="SHEET", help="a number such as 03, or a notebook of your own"
+    )
+    collect.add_argument(
+        "inbox", type=_path, metavar="INBOX", help="a folder of files named after the learners"
+    )
+    collect.add_argument("--force", action="store_true", help="replace earlier submissions")
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _reporting_errors(command: Command, arguments: Namespace) -> int:
+    try:
+        return command(arguments)
+    except (CourseError, OSError, ModuleNotFoundError) as error:
+        print(error, file=sys.stderr)
+        return 1
+
+
+def _course(arguments: Namespace) -> int:
+    from ._export import export_course
+
+    print(export_course(arguments.folder, solutions=arguments.solutions))
+    return 0
+
+
+def _doctor(_: Namespace) -> int:
+    from ._doctor import diagnose
+
+    return 0 if diagnose() else 1
+
+
+def _sheets(arguments: Namespace) -> int:
+    from ._sheets import State, find_solutions, regenerate, sheet_path, state_of
+
+    solutions = find_solutions(arguments.folder, arguments.names)
+    if arguments.check:
+        states = {solution: state_of(solution) for solution in solutions}
+    else:
+        states = regenerate(solutions, force=arguments.force)
+    differing = set()
+    for solution, state in states.items():
+        written = not arguments.check and (arguments.force or state in (State.MISSING, State.STALE))
+        print(f"{sheet_path(solution)}: {'written' if written else state.value}")
+        if not written and state is not State.CURRENT:
+            differing.add(state)
+    if differing & {State.MISSING, State.STALE}:
+        print("Run `samedevice sheets` to bring them up to date.")
+    if differing & {State.EDITED, State.EDITED_AND_STALE}:
+        print(
+            "Edited sheets were left alone. For a fresh one, rename yours and run this again, or "
+            "discard your work with `samedevice sheets --force SHEET`."
+        )
+    return 1 if differing else 0
+
+
+def _assignment(arguments: Namespace) -> int:
+    from ._assignment import make_assignment
+
+    print(*make_assignment(arguments.course, arguments.name, arguments.sheets), sep="\n")
+    where = "" if arguments.course == Path() else f", in {arguments.course}"
+    print(f"Next{where}: nbgrader generate_assignment {arguments.name}")
+    return 0
+
+
+def _collect(arguments: Namespace) -> int:
+    from ._collect import collect
+
+    result = collect(arguments.course, arguments.name, arguments.inbox, force=arguments.force)
+    print(
+        f"Collected from {len(result.learners)}: {', '.join(sorted(result.learners)) or 'nobody'}"
+    )
+    for note in result.notes:
+        print(f"Note: {note}")
+    for problem in result.problems:
+        print(f"Not collected: {problem}", file=sys.stderr)
+    if result.learners:
+        print(f"Next: nbgrader autograde {arguments.name}{' --force' * arguments.force}")
+    return 0 if result.learners and not result.problems else 1

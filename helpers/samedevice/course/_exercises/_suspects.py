@@ -1,0 +1,77 @@
+"""Sound and faulty models, on which the last exercise's test is itself tested."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+Batch = dict[str, Any]
+
+
+class Sound(nn.Module):
+    has = "nothing unusual"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("spread", torch.rand(4) + 1)
+        self.head = nn.Linear(4, 2)
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.head(self.adjust(batch["readings"].mean(dim=1) / self.get_buffer("spread")))
+
+    def adjust(self, x: Tensor) -> Tensor:
+        return x
+
+
+class _Idiomatic(Sound):
+    has = "a non-persistent buffer, and a ReLU and a GPU tensor made in `forward`"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("offset", torch.ones(4), persistent=False)
+
+    def adjust(self, x: Tensor) -> Tensor:
+        return nn.ReLU()(x + self.get_buffer("offset") + torch.arange(4, device=x.device))
+
+
+class _PlainAttribute(Sound):
+    has = "a tensor in a plain attribute"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.offset = torch.ones(4)
+
+    def adjust(self, x: Tensor) -> Tensor:
+        return x + self.offset
+
+
+class _CpuTensor(Sound):
+    has = "a CPU tensor made in `forward`"
+
+    def adjust(self, x: Tensor) -> Tensor:
+        return x + torch.arange(4)
+
+
+class _LayerInForward(Sound):
+    has = "a layer made in `forward`, on the right device"
+
+    def adjust(self, x: Tensor) -> Tensor:
+        return nn.Linear(4, 4, device=x.device)(x)
+
+
+class _AsksParameters(Sound):
+    has = "a `forward` that fails only under DataParallel"
+
+    def adjust(self, x: Tensor) -> Tensor:
+        return x.to(next(self.parameters()).device)
+
+
+class _Waits(Sound):
+    has = "an `if` on a tensor in `forward`, which waits for the GPU"
+
+    def adjust(self, x: Tensor) -> Tensor:
+        return x.nan_to_num() if x.isnan().any() else x
+
+
+SOUND = (Sound, _Idiomatic)
+FAULTY = (_PlainAttribute, _CpuTensor, _LayerInForward, _AsksParameters, _Waits)
