@@ -114,12 +114,14 @@ def _add(settings: Settings) -> None:
     # Imported only now, so that a missing private name is met by the check above.
     from ._standins import install
     from ._threads import covering_this_thread
+    from ._traffic import wrappers_lifted
 
     try:
-        if not machine.nested:
-            _installed.enter_context(install())
-        machine.nested.append(settings)
-        _apply_settings()
+        with wrappers_lifted():
+            if not machine.nested:
+                _installed.enter_context(install())
+            machine.nested.append(settings)
+            _apply_settings()
         if threading.get_ident() not in _covered:
             _covered[threading.get_ident()] = cover = ExitStack()
             cover.enter_context(covering_this_thread())
@@ -129,6 +131,9 @@ def _add(settings: Settings) -> None:
 
 
 def _remove(settings: Settings) -> None:
+    from ._standins import stale_reads
+    from ._traffic import wrappers_lifted
+
     machine.nested[:] = (each for each in machine.nested if each is not settings)
     if machine.nested:
         _apply_settings()
@@ -136,14 +141,18 @@ def _remove(settings: Settings) -> None:
     # Only a thread itself can leave its modes. On other threads they do nothing from now on.
     machine.running = False
     _covered.pop(threading.get_ident(), ExitStack()).close()
-    _installed.close()
+    with wrappers_lifted():
+        stale_reads.follow_settings()
+        _installed.close()
     machine.apply_settings()
     machine.said.clear()
 
 
 def _apply_settings() -> None:
     from ._random import default_generators
+    from ._standins import stale_reads
 
     machine.apply_settings()
     torch.cuda.default_generators = default_generators()  # type: ignore[assignment]
     torch.cuda._cached_device_count = None
+    stale_reads.follow_settings()

@@ -16,15 +16,17 @@ from . import (
     legacy_types,
     parallel,
     processes,
+    stale_reads,
     storage,
     streams,
+    sync_debug,
     tensor,
     threads,
 )
 
 _PARTS = (
     *(storage, tensor, functionals, autograd, autocast, legacy_types),
-    *(cuda, cuda_memory, streams, generators),
+    *(cuda, cuda_memory, streams, generators, sync_debug, stale_reads),
     *(threads, processes, parallel, distributed, compilers, export),
 )
 

@@ -1,0 +1,71 @@
+"""A trace as a table of source lines."""
+
+from typing import TYPE_CHECKING
+
+from ._table import Cell, Table, format_bytes, plural
+
+if TYPE_CHECKING:
+    from ._trace import Line, Trace
+
+_MAX_ROWS = 40
+_MAX_CODE = 60
+_MAX_CAUSES = 3
+
+
+def table_of(trace: "Trace") -> Table:
+    lines = trace.lines
+    if not lines:
+        return Table((), (), [Cell("Trace:", "strong"), Cell("no copies and no waits", "good")])
+    waits, copies = trace.wait_count, trace.copy_count
+    title = [
+        Cell("Trace:", "strong"),
+        Cell(plural(waits, "wait"), "warning" if waits else "good"),
+        Cell(f"and {_copies(copies)}" + f" ({format_bytes(trace.bytes_copied)})" * bool(copies)),
+    ]
+    counts = {"waits": "waits", "uploads": "uploads", "downloads": "downloads"}
+    if any(line.between_gpus for line in lines):
+        counts["between GPUs"] = "between_gpus"
+    busiest = sorted(lines, key=_rank)
+    rows = [
+        [
+            *(_count(getattr(line, name)) for name in counts.values()),
+            Cell(format_bytes(line.bytes), "plain" if line.bytes else "quiet"),
+            _causes(line),
+            Cell(str(line.location or "unknown"), "quiet"),
+            Cell(shortened(line.location.code if line.location else "", _MAX_CODE), "code"),
+        ]
+        for line in busiest[:_MAX_ROWS]
+    ]
+    notes = []
+    if len(lines) > _MAX_ROWS:
+        notes.append(f"Not shown: {plural(len(lines) - _MAX_ROWS, 'line')}. `.lines` has them all.")
+    if len(trace.waits) < waits or len(trace.copies) < copies:
+        notes.append(
+            f"The counts are exact. `.waits` and `.copies` keep only their first "
+            f"{max(len(trace.waits), len(trace.copies)):,} events."
+        )
+    header = [*counts, "bytes", "cause", "where", "code"]
+    return Table(header, rows, title, notes, right_aligned=[*counts, "bytes"])
+
+
+def shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def _rank(line: "Line") -> tuple[int, int, int, str]:
+    """Ties go by the source, since the order of events depends on how threads take turns."""
+    number, code = (line.location.line, line.location.code) if line.location else (0, "")
+    return -line.waits, -line.bytes, number, code
+
+
+def _copies(count: int) -> str:
+    return "1 copy" if count == 1 else f"{count:,} copies"
+
+
+def _count(count: int) -> Cell:
+    return Cell(f"{count:,}", "plain" if count else "quiet")
+
+
+def _causes(line: "Line") -> str:
+    causes = sorted(line.causes, key=lambda cause: (-line.causes[cause], cause))[:_MAX_CAUSES]
+    return ", ".join(causes) + ", ..." * (len(line.causes) > _MAX_CAUSES)
