@@ -75,7 +75,7 @@ class _Rebuilder:
         self.replaced: list[object] = []  # kept alive, so that no id in `done` is used again
 
     def visit(self, obj: Any, depth: int) -> Any:
-        cls = type(obj)
+        cls: type = type(obj)
         if cls in _LEAVES:
             return obj
         key, done = id(obj), self.done
@@ -125,8 +125,9 @@ class _Rebuilder:
         return tuple([self.visit(item, depth) for item in obj])
 
     def mutable(self, obj: Any, depth: int) -> Any:
-        base = _builtin_base(type(obj))
-        self.done[id(obj)] = new = base.__new__(type(obj))
+        cls: type = type(obj)
+        base = _builtin_base(cls)
+        self.done[id(obj)] = new = base.__new__(cls)
         if isinstance(obj, dict):
             base = OrderedDict if isinstance(obj, OrderedDict) else dict
             for key, value in base.items(obj):
@@ -141,7 +142,8 @@ class _Rebuilder:
         return self.with_attributes(obj, new, depth)
 
     def immutable(self, obj: Any, depth: int) -> Any:
-        base = _builtin_base(type(obj))
+        cls: type = type(obj)
+        base = _builtin_base(cls)
         originals = list(base.__iter__(obj))
         visit = self.visit if isinstance(obj, tuple) else self.hashed
         # A PackedSequence's batch sizes must stay on the CPU.
@@ -151,7 +153,7 @@ class _Rebuilder:
             return self.done[id(obj)]
         if base not in (tuple, frozenset) and list(map(id, items)) == list(map(id, originals)):
             return obj  # such as a struct_time, which has fields beyond its items
-        self.done[id(obj)] = new = base.__new__(type(obj), items)
+        self.done[id(obj)] = new = base.__new__(cls, items)
         return self.with_attributes(obj, new, depth)
 
     def proxy(self, obj: types.MappingProxyType, depth: int) -> types.MappingProxyType:
@@ -330,7 +332,8 @@ def _walk(root: object) -> Iterator[tuple[str, Any]]:
 
 
 def _members(obj: Any) -> Iterator[tuple[str, Any]]:
-    cls, attributes = type(obj), _instance_dict(obj)
+    cls: type = type(obj)
+    attributes = _instance_dict(obj)
     if issubclass(cls, nn.Module):
         registries = [attributes.get(name, {}) for name in ("_parameters", "_buffers", "_modules")]
         registered = {name: value for registry in registries for name, value in registry.items()}

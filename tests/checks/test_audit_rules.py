@@ -499,13 +499,14 @@ def test_an_override_of_cuda_is_bypassed_but_one_of_apply_is_not():
     assert not audit(MovesItsOwn()).errors and not audit(MovesItsOwn(), X).errors
 
 
-def test_a_tensor_that_forward_seems_to_move_is_settled_by_a_run():
+def test_a_tensor_that_forward_moves_by_hand_is_no_error():
     class Anchors(Net):
         def forward(self, x):
-            return x * self.moved.to(x.device) * self.forgotten
+            x = x * self.moved.to(x.device)
+            return x * self.forgotten
 
     model = Anchors(moved=ones(), forgotten=ones())
-    assert not audit(model).errors
+    assert [finding.path for finding in audit(model).errors] == ["forgotten"]
     assert [finding.path for finding in audit(model, X).errors] == ["forgotten"]
 
 

@@ -11,7 +11,7 @@ from types import CodeType, FunctionType
 
 from .._callers import Location, is_users
 
-_MOVES = frozenset({"to", "type_as"})
+_MOVES = ("to", "type_as")
 _NOT_IN_FORWARD = frozenset({"__init__", "to", "cuda", "cpu", "_apply"})
 
 
@@ -20,20 +20,28 @@ def assignment_line(module: object, name: str, *, in_forward: bool = False) -> L
     return _assignment_line(type(module), name, in_forward)  # type: ignore[arg-type]
 
 
-def handles_by_hand(module: object, name: str) -> bool:
-    """Whether a method that may run in `forward` uses `self.name` and also moves a tensor."""
-    return _handles_by_hand(type(module), name)  # type: ignore[arg-type]
+def may_move_by_hand(module: object, name: str) -> bool:
+    """Whether `self.name` meets a `.to`: on one line of `forward`, or in one helper method."""
+    return _may_move_by_hand(type(module), name)  # type: ignore[arg-type]
 
 
 @lru_cache(maxsize=256)
-def _handles_by_hand(cls: type, name: str) -> bool:
-    methods = [code for code in _methods(cls) if code.co_name not in _NOT_IN_FORWARD]
-    return any(name in code.co_names and _MOVES & set(code.co_names) for code in methods)
+def _may_move_by_hand(cls: type, name: str) -> bool:
+    for code in _methods(cls):
+        if name not in code.co_names or code.co_name in _NOT_IN_FORWARD:
+            continue
+        named = [(each.argval, line) for each, line in _instructions(code)]
+        uses = {line for word, line in named if word == name}
+        moves = {line for word, line in named if word in _MOVES}
+        if moves & uses or (moves and code.co_name != "forward"):
+            return True
+    return False
 
 
 @lru_cache(maxsize=256)
 def _assignment_line(cls: type, name: str, in_forward: bool) -> Location | None:
-    stores, mentions = [], []
+    stores: list[tuple[bool, Location]] = []
+    mentions: list[tuple[bool, Location]] = []
     for code in _methods(cls):
         if name not in code.co_names and name not in code.co_consts:
             continue
@@ -59,3 +67,5 @@ def _instructions(code: CodeType) -> Iterator[tuple[dis.Instruction, int]]:
     for instruction in dis.get_instructions(code):
         line = starts.get(instruction.offset) or line
         yield instruction, line
+        if isinstance(instruction.argval, CodeType):  # a comprehension or a lambda
+            yield from _instructions(instruction.argval)

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from .._tensors import REGISTERED, Found, class_attributes, find_tensors, is_boundary, join
-from ..move import _builtin_base, _Rebuilder
+from ..move import _builtin_base, _instance_dict, _Rebuilder
 
 T = TypeVar("T")
 Convert = Callable[[torch.Tensor], torch.Tensor]
@@ -35,7 +35,7 @@ class _Copier(_Rebuilder):
     def __init__(self, convert: Convert) -> None:
         super().__init__()
         self.convert = convert
-        self.class_attributes = functools.cache(class_attributes)
+        self.class_attributes: Callable[[type], list] = functools.cache(class_attributes)
 
     def tensor(self, tensor: torch.Tensor, depth: int = 0) -> torch.Tensor:
         if nn.parameter.is_lazy(tensor):
@@ -73,7 +73,7 @@ class _Copier(_Rebuilder):
         return new
 
     def other(self, obj: Any, depth: int) -> Any:
-        cls = type(obj)
+        cls: Any = type(obj)
         if cls is weakref.ref:  # a hook's handle must not remove the original's hook
             return weakref.ref(self.done[id(obj())]) if id(obj()) in self.done else obj
         if is_boundary(obj) or hasattr(cls, "__del__"):
@@ -98,9 +98,7 @@ class _Copier(_Rebuilder):
             with contextlib.suppress(TypeError, NotImplementedError):
                 return copy.deepcopy(obj)
         # An object with no state is a sentinel, which may be compared by identity.
-        if _builtin_base(cls) is object and (
-            getattr(obj, "__dict__", 0) or hasattr(cls, "__slots__")
-        ):
+        if _builtin_base(cls) is object and (_instance_dict(obj) or hasattr(cls, "__slots__")):
             return self.mutable(obj, depth)
         return obj
 

@@ -9,7 +9,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from .._tensors import REGISTERED, Found, Kind, find_modules, find_tensors, is_host_state, join
-from ._assignments import assignment_line, handles_by_hand
+from ._assignments import assignment_line, may_move_by_hand
 from ._copies import moved_by_override, overrides
 from ._graphs import leaves_behind
 from ._rules import Finding, Severity, finding
@@ -146,9 +146,8 @@ def _left_behind(found: Found) -> Finding:
         severity = "warning"
         use = "a scalar in arithmetic" if tensor.ndim == 0 else "an index"
         message += f" A GPU accepts it as {use}, but in little else."
-    elif tensor.is_cpu and handles_by_hand(found.holder.module, name):
-        severity = "warning"
-        message += " A method seems to move it by hand."
+    elif tensor.is_cpu and may_move_by_hand(found.holder.module, name):
+        severity = "warning"  # until a run says more
     fix = None if direct else _BAG_FIX.format(name=name)
     return about(found, "unregistered-tensor", severity, message, fix)
 
