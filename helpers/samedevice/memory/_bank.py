@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from . import _inputs, _rules
-from ._features import REDUCTIONS, UnitRows, reduce
+from ._features import UnitRows
 from ._history import History
 from ._inputs import IGNORED
+from ._loss import REDUCTIONS, contrast, reduce
 from ._modes import eager, full_precision, making_buffers
-from ._scores import contrast, written_rows
+from ._scores import written_rows
 from ._stored import State, shape_mismatch
 
 

@@ -12,8 +12,6 @@ from ._ranks import Batch, Ranks
 from ._scores import best_rows
 from ._stored import State, Stored
 
-REDUCTIONS = ("mean", "sum", "none")
-
 
 class UnitRows(Stored):
     """`features` holds rows of length 1, or zeros where nothing was written."""
@@ -143,18 +141,6 @@ class UnitRows(Stored):
         # assign=True adopts the state's tensors, whatever their precision.
         self.features = self.features.to(_at_least_float32(self.features.dtype))
         self.saved_settings = self.saved_settings.float()
-
-
-def reduce(losses: Tensor, weights: Tensor | None, reduction: str) -> Tensor:
-    """As `F.cross_entropy` reduces, except that the mean of nothing is 0 and not NaN."""
-    if reduction == "none":
-        return losses
-    if reduction == "sum":
-        return losses.sum()
-    if weights is None:
-        return losses.sum() / max(len(losses), 1)
-    total = weights.sum()
-    return losses.sum() / total.masked_fill(total == 0, 1)
 
 
 def _at_least_float32(dtype: torch.dtype) -> torch.dtype:

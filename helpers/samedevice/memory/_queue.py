@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from . import _inputs
-from ._features import REDUCTIONS, UnitRows, reduce
+from ._features import UnitRows
 from ._inputs import IGNORED
+from ._loss import REDUCTIONS, contrast, reduce
 from ._modes import eager, full_precision
-from ._scores import contrast
 from ._stored import State
 
 
