@@ -46,6 +46,8 @@ def make_assignment(course: Path, name: str, sheets: Sequence[str]) -> list[str]
     content is replaced: a sheet that is there already may be the instructor's variant.
     """
     source = course / "source" / checked_name(name)
+    if name.isdigit():
+        raise CourseError(f"The assignment's name comes first: samedevice assignment week1 {name}")
     new = {path.name: path for path in map(_find, sheets)}
     present = {path.name: path for path in notebooks_in(source)}
     if not new and not present:

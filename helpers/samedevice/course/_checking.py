@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import re
 import sys
 import threading
 import traceback
@@ -15,6 +16,7 @@ from .._callers import Location, is_users
 from ..simulator import simulate
 
 TIME_LIMIT = 60  # seconds; a check needs one or two, so only an endless loop gets here
+DEVICE_ERROR = r"cuda\b|CUDA"
 _MAX_ERROR_LENGTH = 400
 
 
@@ -55,8 +57,11 @@ def require(condition: object, message: str) -> None:
 
 
 @contextmanager
-def step(doing: str, advice: str = "") -> Iterator[None]:
-    """Turn an exception into a failure that says what was tried, and which line raised."""
+def step(doing: str, advice: str = "", *, when: str = "") -> Iterator[None]:
+    """Turn an exception into a failure that says what was tried, and which line raised.
+
+    The advice is added if the pattern `when` is found in the exception's text.
+    """
     try:
         yield
     except CheckFailed:
@@ -72,8 +77,7 @@ def step(doing: str, advice: str = "") -> Iterator[None]:
                 "cell, and then this one."
             ) from None
         lines = [f"While {doing}:", f"    {summary(error)}", *_failing_line(error)]
-        # Advice about devices would only mislead someone who has mistyped a name.
-        if advice and not isinstance(error, NameError):
+        if advice and re.search(when, summary(error)) and not isinstance(error, NameError):
             lines.append(advice)
         raise CheckFailed("\n".join(lines)) from None
 

@@ -17,7 +17,7 @@ from ._notebook_files import notebooks_in, parse, read, write
 
 _MAX_BYTES = 100 * 2**20
 # Browsers and mail programs add the last two.
-_NOTEBOOK_NAME = re.compile(r"\.(ipynb|json|txt)$", re.IGNORECASE)
+_NOTEBOOK_NAME = re.compile(r"\.ipynb(\.json|\.txt)?$", re.IGNORECASE)
 _DECORATIONS = re.compile(r"(\.(ipynb|json|txt|zip))+$|\(\d+\)|-Copy\d+| - Copy|^Copy of ", re.I)
 
 

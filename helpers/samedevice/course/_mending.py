@@ -37,6 +37,9 @@ def mended(notebook: Any, released: Any) -> tuple[Any, list[str]]:
             cells[position] = deepcopy(original)
             if role(original).get("solution"):
                 cells[position].source = notebook.cells[position].source
+    for cell, handed_in in zip(cells, notebook.cells, strict=True):
+        if cell.cell_type == "markdown" and handed_in.get("attachments"):
+            cell.attachments = handed_in.attachments  # a picture pasted into a written answer
     if stripped:
         repairs.append("its cells had lost their nbgrader metadata, which was put back.")
 

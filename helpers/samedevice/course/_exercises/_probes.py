@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ... import checks
 from ...move import to_device
-from .._checking import require, step
+from .._checking import DEVICE_ERROR, require, step
 
 # Out to both GPUs and back, so that no fixed device can pass.
 TOUR = ("cuda:0", "cuda:1", "cpu")
@@ -68,13 +68,13 @@ def run(model: nn.Module, device: str, *inputs: Any) -> Tensor:
     """The output of a model that is on `device`, for inputs that are moved there first."""
     inputs = to_device(inputs, device)
     advice = "Look for a tensor or layer that is made during the call, and for a fixed device."
-    with step(f"calling your model on {device}", advice), checks.trace() as call:
+    with step(f"calling your model on {device}", advice, when=DEVICE_ERROR), checks.trace() as call:
         output = model(*inputs)
     require_tensor(output, device, f"With model and inputs on {device}, the output")
     require(
         call.copy_count == 0,
         f"With model and inputs on {device}, a call still makes {counted(call.copy_count, 'copy')} "
-        "between devices, and it needs none. `trace()` shows the lines.",
+        "between devices, and it needs none. Is something made on the CPU, or sent there?",
     )
     return output
 
@@ -97,7 +97,10 @@ def tour(model: nn.Module, *inputs: Any) -> Tensor:
 
 
 def run_in_parallel(model: nn.Module, *inputs: Any) -> Any:
-    advice = "Replica 1 runs on cuda:1, with copies of the registered tensors and nothing else."
+    advice = (
+        "Each replica runs on its own GPU, with copies of the registered tensors. The copies are "
+        "plain attributes, so a replica's `parameters()` is empty."
+    )
     with step("calling your model under DataParallel on two GPUs", advice):
         return nn.DataParallel(model.to("cuda:0"))(*inputs)
 
@@ -175,13 +178,11 @@ def waiting_at_most(allowed: int, doing: str, advice: str) -> Iterator[None]:
 
 def require_model_stays(model: nn.Module, device: str, call: Callable[[], Any], doing: str) -> Any:
     """The result of `call`, which must not move the caller's model, not even there and back."""
-    addresses = [parameter.data for parameter in model.parameters()]
-    with step(doing, "Take the device from the model, and bring each batch to it."):
+    before = [parameter.data for parameter in model.parameters()]  # held, so no address is reused
+    with step(doing, "Every tensor of a batch has to be where the model is.", when=DEVICE_ERROR):
         result = call()
     require(
-        all(
-            p.data_ptr() == a.data_ptr() for p, a in zip(model.parameters(), addresses, strict=True)
-        ),
+        all(p.data_ptr() == a.data_ptr() for p, a in zip(model.parameters(), before, strict=True)),
         f"The caller's model was on {device}, and your function moved it. A module moves in "
         "place, so the caller pays for that. Bring the data to the model instead.",
     )
@@ -204,6 +205,11 @@ def gpu_memory() -> Iterator[Usage]:
     yield usage
     usage.peak = torch.cuda.max_memory_allocated(0) - start
     usage.kept = torch.cuda.memory_allocated(0) - start
+
+
+def rounded(tensor: Tensor) -> Any:
+    """The values as a message shows them."""
+    return tensor.detach().double().round(decimals=3).tolist()
 
 
 def kib(nbytes: int) -> str:

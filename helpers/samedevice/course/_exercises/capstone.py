@@ -97,10 +97,12 @@ def training_and_serving(train_epoch: Any, save: Any, serve: Any) -> None:
                 f"From the checkpoint of {what}, the served model got no weights, and nothing "
                 "said so. Compare the file's keys with the model's.",
             )
-            require(
-                probes.raises(serve, nn.Linear(4, 2), path),
-                "The checkpoint of a quite different model loaded without an error.",
-            )
+    with probes.checkpoint_path() as path:
+        save(nn.Linear(4, 2), path)
+        require(
+            probes.raises(serve, Sound(), path),
+            "The checkpoint of a quite different model loaded without an error.",
+        )
 
 
 def _check_epoch(train_epoch: Any, device: str) -> None:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ...simulator import simulate
-from .._checking import require, step
+from .._checking import DEVICE_ERROR, require, step
 from . import _probes as probes
 from ._predictions import Experiment, compare
 from ._registry import exercise
@@ -45,7 +45,11 @@ def resume_elsewhere(resume: Any) -> None:
             model = nn.Linear(3, 2)
             doing = f'resuming with device="{device}", on a machine with one GPU'
             advice = "The file remembers where its tensors were. This machine has no such device."
-            with simulate(1, explain=False), step(doing, advice), probes.gpu_memory() as usage:
+            with (
+                simulate(1, explain=False),
+                step(doing, advice, when="deserialize"),
+                probes.gpu_memory() as usage,
+            ):
                 resumed = resume(model, path, device)
             require(
                 device != "cpu" or usage.peak == 0,
@@ -54,7 +58,7 @@ def resume_elsewhere(resume: Any) -> None:
             require(isinstance(resumed, torch.optim.Optimizer), "Return the optimizer.")
             probes.require_tensor(model.weight, device, "After resuming, the model's weight")
             advice = "The optimizer's state is not where the parameters are. When was it placed?"
-            with step(f"taking the next step on {device}", advice):
+            with step(f"taking the next step on {device}", advice, when=DEVICE_ERROR):
                 _take_step(model, resumed, batches[2])
             require(
                 probes.close(model.weight, expected),
@@ -104,9 +108,12 @@ def load_once(load_large: Any) -> None:
     for device in probes.TOUR:
         built_on.clear()
         advice = "A tensor on `meta` has no values, so nothing can be copied out of it."
-        with step(f"loading a model onto {device}", advice):
+        with step(f"loading a model onto {device}", advice, when="meta"):
             model = load_large(make_model, {key: t.clone() for key, t in state.items()}, device)
-        require(isinstance(model, nn.Module), "`load_large` should return the model.")
+        require(
+            built_on and isinstance(model, nn.Sequential),
+            "`load_large` should return the model that `make_model()` builds.",
+        )
         for place in built_on:
             require(
                 place.type == "meta",

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .._checking import require, step
+from .._checking import DEVICE_ERROR, require, step
 from . import _probes as probes
 from ._predictions import Experiment, compare
 from ._registry import exercise
@@ -47,7 +47,11 @@ def mover(move_batch: Any) -> None:
             given = deepcopy(original)
             before = dict(_parts(given))
             advice = "A batch also holds strings, numbers and None, which pass through unchanged."
-            with step(f"moving a batch with the keys {list(given)} to {device}", advice):
+            with step(
+                f"moving a batch with the keys {list(given)} to {device}",
+                advice,
+                when="AttributeError",
+            ):
                 moved = dict(_parts(move_batch(given, device)))
             for path, part in _parts(original):
                 _require_moved(path, part, moved, device)
@@ -89,7 +93,11 @@ def reviewer(Reviewer: Any) -> None:
     for device in probes.TOUR:
         probes.move(model, device)
         advice = "Every tensor in `forward` has to end up where the layers are, wherever that is."
-        with step(f"calling the model on {device} with a batch that is on the CPU", advice):
+        with step(
+            f"calling the model on {device} with a batch that is on the CPU",
+            advice,
+            when=DEVICE_ERROR,
+        ):
             scores = model({"tokens": tokens, "lengths": lengths})
         probes.require_tensor(scores, device, f"With the model on {device}, the output")
         require(probes.close(scores, expected), "The scores should be those of the mean word.")

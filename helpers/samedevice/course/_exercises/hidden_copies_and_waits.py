@@ -47,7 +47,7 @@ def loss_with_gaps(depth_loss: Any) -> None:
             require(
                 probes.close(loss, expected),
                 f"With {case} measured, the loss should be {expected.item():.3f}, but is "
-                f"{loss.detach().double().round(decimals=3).tolist()}. It is the mean over the "
+                f"{probes.rounded(loss)}. It is the mean over the "
                 "measured pixels only, each capped at 5, and 0 if there are none.",
             )
             with step("running backward", "The loss has to keep its graph."):

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from ... import checks
-from .._checking import require, step
+from .._checking import DEVICE_ERROR, require, step
 from . import _probes as probes
 from ._predictions import Experiment, compare
 from ._registry import exercise
@@ -46,9 +46,8 @@ def recommender(Recommender: Any) -> None:
 @exercise("02.3", "A model has to be complete before anyone moves it or makes its optimizer.")
 def heartbeat(Heartbeat: Any) -> None:
     model, recordings = probes.build(Heartbeat), torch.randn(6, 1, 32)
-    probes.move(model, "cuda:0")
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    output = probes.run(model, "cuda:0", recordings)
+    output = probes.run(model, "cpu", recordings)
     require(output.shape == (6, 3), "The model should give three scores for each recording.")
     optimized = {id(parameter) for parameter in optimizer.param_groups[0]["params"]}
     for name, parameter in model.named_parameters():
@@ -89,14 +88,16 @@ def catalogue(Catalogue: Any) -> None:
         probes.require_tensor(model.scorer.weight, device, f'After `place("{device}")`, `scorer`')
 
         advice = "The table is on the CPU and the scorer is not, so something has to cross."
-        with step(f"scoring with the scorer on {device}", advice), checks.trace() as call:
+        with (
+            step(f"scoring with the scorer on {device}", advice, when=DEVICE_ERROR),
+            checks.trace() as call,
+        ):
             scores = model(ids)
         probes.require_tensor(scores, device, f"With the scorer on {device}, the output")
-        copied = sum(copy.bytes for copy in call.copies)
         require(
-            copied <= len(ids) * 16 * 4,
-            f"Scoring {len(ids)} products copied {copied:,} bytes. Their rows have only "
-            f"{len(ids) * 16 * 4}.",
+            call.bytes_copied <= len(ids) * 16 * 4,
+            f"Scoring {len(ids)} products copied {call.bytes_copied:,} bytes. Their rows have "
+            f"only {len(ids) * 16 * 4}.",
         )
         require(probes.close(scores, expected), "The output should be `scorer` of the ids' rows.")
 

@@ -1,5 +1,6 @@
 """Sheet 09."""
 
+import gc
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ def cost_of_keeping(prediction: Any, experiment: Experiment) -> None:
         "row, detached": "Indexing a row copies nothing. Whose memory does the row use?",
         "row, detached and cloned": "It has 1,024 numbers of its own, at 4 bytes each.",
     }
+    gc.collect()  # now, and not while the experiment measures
     compare(prediction, experiment, nudges)
 
 
@@ -41,7 +43,7 @@ def hardest(hardest_batch: Any) -> None:
         )
         peaks.append(usage.peak)
     require(
-        peaks[1] <= peaks[0] + 40 * 1024,  # room for a number or two a batch
+        peaks[1] <= peaks[0] + 40 * 4096,  # a loss may hold its 2 KiB of terms; activations take 64
         f"4 batches need {probes.kib(peaks[0])} of the GPU, and 40 need {probes.kib(peaks[1])}. "
         "Something that is kept for each batch still holds that batch's activations.",
     )
@@ -110,3 +112,10 @@ def accumulation(accumulate: Any) -> None:
         )
         require(probes.close(loss, expected), "Return the mean loss of the whole batch.")
         require(not getattr(loss, "requires_grad", False), "The returned loss still has a graph.")
+
+    accumulate(model, x, y, 500)
+    require(
+        probes.close(model.get_parameter("0.weight").grad, 2 * gradients[0]),
+        "Like `backward()`, it should add to the gradients that are there. Zeroing them is the "
+        "caller's decision.",
+    )

@@ -45,13 +45,13 @@ def mean_of_means(NextWord: Any, batch_loss: Any) -> None:
             wrapped, device = _set_up(model, setup)
             model.zero_grad()
             advice = "DataParallel joins tensors, and tuples or dicts of them, but not numbers."
-            with step(f"computing the loss {setup}", advice):
+            with step(f"computing the loss {setup}", advice, when="not iterable"):
                 loss = batch_loss(wrapped, words.to(device), targets.to(device))
             probes.require_tensor(loss, device, f"The loss {setup}")
             require(
                 probes.close(loss, expected),
                 f"For sentences of {lengths} real words, the loss {setup} is "
-                f"{loss.detach().double().round(decimals=3).tolist()}, but the mean over those "
+                f"{probes.rounded(loss)}, but the mean over those "
                 f"words is {expected.item():.3f}. Every real word should count the same, and "
                 "padding not at all.",
             )
@@ -72,7 +72,7 @@ def lost_tally(Router: Any, route: Any) -> None:
         for rows in (8, 5):
             x = torch.randn(rows, 4, device=device) * 5
             advice = "`route` gets a bare router in some runs, and a wrapped one in others."
-            with step(f"routing {setup}", advice):
+            with step(f"routing {setup}", advice, when="AttributeError"):
                 scores = route(model, x)
             with step("reading `gate` and `usage`", "Keep those two names."):
                 wanted, usage = router.gate(x), router.usage

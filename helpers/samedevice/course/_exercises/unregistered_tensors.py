@@ -87,7 +87,7 @@ def peak_norm(PeakNorm: Any) -> None:
         require(
             probes.close(output, x / expected),
             f"In training mode, the batch {x.tolist()} should leave `peak` at {expected.tolist()} "
-            f"and give {(x / expected).tolist()}, but gave {output.tolist()}.",
+            f"and give {(x / expected).tolist()}, but gave {probes.rounded(output)}.",
         )
     probes.require_no_graph(model)
 

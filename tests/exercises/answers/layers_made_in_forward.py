@@ -1,0 +1,47 @@
+from exercises.answers import right, wrong
+
+HEAD = "nn.Linear(4 * 28, 3)"
+PLACE = "self.scorer.to(device)"
+
+ANSWERS = {
+    "02.1": [
+        right({"prediction = {": 'prediction = {"a note to myself": 1,'}),
+        wrong("second call", {'"Linear, moved": False': '"Linear, moved": True'}),
+        wrong("2 of 5", {"True": "False"}),
+        wrong("True or False", {"True": '"yes"'}),
+    ],
+    "02.2": [
+        right({"self.dropout(": "F.dropout(", "(viewers))": "(viewers), 0.2, self.training)"}),
+        wrong("has not heard of `.eval()`", {"self.dropout(": "nn.Dropout(0.2)("}),
+        wrong("dropout is gone", {"self.dropout(": "("}),
+        wrong(
+            "as soon as the model is built", {"nn.Embedding(12, 8)": "nn.Embedding(12, 8).cuda()"}
+        ),
+        wrong(
+            "genres.cpu()", {"self.genres(genres)": "self.genres(genres.cpu()).to(taste.device)"}
+        ),
+    ],
+    "02.3": [
+        right({HEAD: "nn.LazyLinear(3)"}),
+        wrong("as soon as the model is built", {HEAD: f"{HEAD}.cuda()"}),
+        wrong("shapes cannot be multiplied", {HEAD: "nn.Linear(4 * 32, 3)"}),
+        wrong("must be trained", {HEAD: "None", "self.head(": f"{HEAD}.to(features.device)("}),
+    ],
+    "02.4": [
+        right(
+            {
+                PLACE: "self.scorer = self.scorer.to(device); self.where = device",
+                "self.scorer.weight.device": "self.where",
+                "self.products(ids)": "self.products.weight[ids]",
+            }
+        ),
+        wrong("does not fit there", {PLACE: "self.to(device); self.products.cpu()"}),
+        wrong("`scorer` is on cpu", {PLACE: "self.cpu()"}),
+        wrong("scorer on cuda:1", {"rows.to(self.scorer.weight.device)": "rows.cuda()"}),
+        wrong("gets no gradient", {"rows.to(": "rows.detach().to("}),
+        wrong(
+            "Their rows have only",
+            {"self.products(ids)": "self.products.weight.to(self.scorer.weight.device)[ids]"},
+        ),
+    ],
+}

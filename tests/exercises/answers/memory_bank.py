@@ -1,0 +1,67 @@
+from exercises.answers import right, wrong
+
+LOOKS = 'self.register_buffer("looks", torch.zeros(tracks, dim))'
+WRITE = "self.looks[ids] = looks.detach()"
+SCORE = "loss = bank.loss(features, labels)"
+UPDATE = "bank.update(features, labels)"
+VALIDATE = "return bank.loss(encoder(x), labels)"
+ADD = "self.sums.index_add_(0, labels, x.detach())"
+COUNT = "self.counts.index_add_(0, labels, torch.ones_like(labels))"
+
+ANSWERS = {
+    "05.1": [
+        right({": 3,": ": 3.0,"}),
+        wrong("the same key", {'by_tensor": 3': 'by_tensor": 2'}),
+        wrong("second update", {": 2,": ": 4,"}),
+    ],
+    "05.2": [
+        right({WRITE: "with torch.no_grad(): self.looks.index_copy_(0, ids, looks)"}),
+        wrong(
+            "optimizer should never", {LOOKS: "self.looks = nn.Parameter(torch.zeros(tracks, dim))"}
+        ),
+        wrong("as soon as the model is built", {"(tracks, dim))": "(tracks, dim).cuda())"}),
+        wrong("part of the graph", {".detach()": ""}),
+        wrong(
+            "waits for the GPU",
+            {WRITE: "for i, look in zip(ids, looks): self.looks[int(i)] = look.detach()"},
+        ),
+        wrong("remembers nothing", {"(tracks, dim))": "(tracks, dim), persistent=False)"}),
+    ],
+    "05.3": [
+        right(
+            {
+                UPDATE: "",
+                "optimizer.step()": f"optimizer.step(); {UPDATE}",
+                SCORE: "loss = F.cross_entropy(bank(features), labels)",
+                VALIDATE: f"bank.eval().update(encoder(x), labels); {VALIDATE}",
+            }
+        ),
+        wrong("had the momenta", {"= 0.1 * epoch": "= 0.1"}),
+        wrong("before it is scored", {UPDATE: "", SCORE: f"{UPDATE}; {SCORE}"}),
+        wrong(
+            "validation batch was written",
+            {VALIDATE: f"bank.update(encoder(x), labels); {VALIDATE}"},
+        ),
+        wrong("6 times, not 0", {UPDATE: ""}),
+    ],
+    "05.4": [
+        right(
+            {
+                ADD: (
+                    "hot = F.one_hot(labels, len(self.sums)); "
+                    "self.sums += hot.T.float() @ x.detach()"
+                ),
+                COUNT: "self.counts += hot.sum(dim=0)",
+            }
+        ),
+        wrong("samples are lost", {ADD: "self.sums[labels] += x.detach()"}),
+        wrong(
+            "waits for the GPU",
+            {COUNT: "self.counts += labels.bincount(minlength=len(self.counts))"},
+        ),
+        wrong("not 0 / 0", {".clamp(min=1)": ""}),
+        wrong("eval mode", {"if self.training": "if True"}),
+        wrong("After loading a checkpoint", {"int64))": "int64), persistent=False)"}),
+        wrong("autograd graph", {".detach()": ""}),
+    ],
+}
