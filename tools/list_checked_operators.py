@@ -25,14 +25,18 @@ def checked_operators() -> dict[str, str]:
     table = {}
     for name, function in by_name.items():
         arguments = function.func.arguments
-        tensors = [a for a in (*arguments.out, *arguments.flat_positional) if a.type.is_tensor_like()]
+        tensors = [
+            a for a in (*arguments.out, *arguments.flat_positional) if a.type.is_tensor_like()
+        ]
         several = len(tensors) > 1 or any(a.type.is_list_like() for a in tensors)
         kernel = cuda.get_kernel(by_name[function.structured_delegate or name])
         if not several or kernel is None or function.device_check == DeviceCheckType.NoCheck:
             continue
         base = cpp.name(function.func)
         if kernel.structured:
-            table[str(name)] = f"wrapper_CUDA_{base}" + f"_{name.overload_name}" * bool(name.overload_name)
+            table[str(name)] = f"wrapper_CUDA_{base}" + f"_{name.overload_name}" * bool(
+                name.overload_name
+            )
         else:
             table[str(name)] = f"wrapper_CUDA_{name.overload_name}_{base}"
     return dict(sorted(table.items()))

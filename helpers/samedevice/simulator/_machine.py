@@ -2,11 +2,14 @@
 
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from .._callers import user_line
 from ._memory import DEFAULT_CAPACITY, Gpu
 from ._places import CPU, NOWHERE
 
@@ -103,7 +106,17 @@ def device_at(place: int) -> torch.device:
     return HOST if place == CPU else machine.gpus[place].device
 
 
+@contextmanager
+def places_hidden() -> Iterator[None]:
+    outer, thread.hidden = thread.hidden, True
+    try:
+        yield
+    finally:
+        thread.hidden = outer
+
+
 def say_once(message: str) -> None:
     if message not in machine.said:
         machine.said.add(message)
-        warnings.warn(message, SimulatorWarning, stacklevel=3)
+        file, line = user_line() or ("samedevice", 0)
+        warnings.warn_explicit(message, SimulatorWarning, file, line)

@@ -58,10 +58,12 @@ def storages(tensor: Tensor) -> list[Any]:
 
 def read_place(tensor: Tensor) -> int:
     try:
-        return storage_of(tensor)._mark.gpu.place  # type: ignore[attr-defined]
+        if not _functorch.is_functorch_wrapped_tensor(tensor):
+            return storage_of(tensor)._mark.gpu.place  # type: ignore[attr-defined]
     except RuntimeError:
-        found = storages(tensor)
-        return found[0]._mark.gpu.place if found else CPU
+        pass  # a sparse tensor has no storage of its own
+    found = storages(tensor)
+    return found[0]._mark.gpu.place if found else CPU
 
 
 def place_of(tensor: Tensor) -> int:

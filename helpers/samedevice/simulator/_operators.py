@@ -1,7 +1,6 @@
 """The dispatch mode: check each operator's inputs, run it on the CPU, and mark its outputs."""
 
 import math
-from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ._faults import hide_own_frames
+from ._foreign import run_foreign, run_higher_order
 from ._machine import HOST, machine, place_named, thread
 from ._marks import (
     UNMARKED,
@@ -21,13 +21,13 @@ from ._marks import (
     tensors_in,
 )
 from ._memory import ROUNDING, Block
-from ._modes import DISPATCH_MODES, is_faking, torch_function_on
+from ._modes import DISPATCH_MODES, is_faking
 from ._places import CPU, NOWHERE
 from ._plans import Plan
 from ._random import draw
 from ._rules import HOST_RESULTS, judge
 from ._rules.kernels import run_widened
-from ._transfers import route_gradient_back, targeting
+from ._transfers import route_gradient_back
 
 _MIXED = -3
 _NO_DISPATCH = Tensor.__torch_dispatch__
@@ -109,7 +109,7 @@ def _run_unusual(func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str,
     if not machine.running or is_faking():
         return func(*args, **kwargs)
     if isinstance(func, torch._ops.HigherOrderOperator):
-        return _run_inside(func, _Key.CompositeExplicitAutograd, args, kwargs)
+        return run_higher_order(func, args, kwargs)
     if _has_wrapper(types):
         return NotImplemented  # a tensor subclass comes back with the plain tensors inside it
     plan = _plans[id(func)] = Plan(func)
@@ -139,7 +139,7 @@ def _run(plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if tensor.requires_grad and (source := read_place(tensor)) not in (place, NOWHERE):
             route_gradient_back(tensor, source)
     if plan.foreign and not plan.view and place >= 0:
-        result = _run_foreign(plan, args, kwargs)
+        result = run_foreign(plan, args, kwargs, OPERATOR_MODE)
     elif plan.random:
         result = draw(plan.run, args, kwargs, place)
     else:
@@ -212,10 +212,8 @@ def _mark_results(
     elif plan.name in HOST_RESULTS:
         results = result if isinstance(result, tuple) else (result,)
         mark_new([r for i, r in enumerate(results) if i not in HOST_RESULTS[plan.name]], place)
-    elif not plan.written:
+    elif plan.returns_new:
         mark_new(result, place)
-    elif isinstance(result, tuple):
-        mark_new([item for item in result if not any(item is value for value in args)], place)
 
 
 def _mark_written(plan: Plan, tensor: Tensor, place: int) -> None:
@@ -231,31 +229,6 @@ def _check_room(plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any], place
     """Fail before the laptop's own memory is filled with what the GPU has no room for."""
     if (size := plan.bind(args, kwargs).get("size")) and kwargs.get("layout") in (None, _STRIDED):
         dtype = kwargs.get("dtype")
-        if plan.name not in ("empty_strided", "_efficientzerotensor") and min(size) > 0:
+        if plan.name != "empty_strided" and min(size) > 0:
             itemsize = (dtype or torch.get_default_dtype()).itemsize
             machine.gpus[place].check_room(math.prod(size) * itemsize)
-
-
-def _run_foreign(plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Run another library's operator with its CPU kernel."""
-    name = plan.op.name()
-    if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(name, "CPU"):
-        raise NotImplementedError(
-            f"The simulated GPU cannot run {name}: custom CUDA kernels cannot be simulated, and "
-            "this operator has no CPU kernel. Register one, or run this part on a real GPU."
-        )
-    if any(tensor.is_quantized or tensor.layout is not _STRIDED for tensor in tensors_in(args)):
-        return plan.run(*args, **kwargs)
-    return _run_inside(plan.op, _Key.CPU, args, kwargs)
-
-
-def _run_inside(op: Any, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Run a kernel that may be the user's own Python code, which must still see the GPUs."""
-    from ._threads import covering_this_thread  # it imports this module
-
-    with ExitStack() as stack:
-        for context in (covering_this_thread(), torch_function_on(), targeting(None)):
-            stack.enter_context(context)
-        if isinstance(op, torch._ops.HigherOrderOperator):
-            return op.py_kernels[key](*args, **kwargs)
-        return op._op_dk(key, *args, **kwargs)

@@ -8,6 +8,9 @@ import torch
 from ._rules.kernels import KERNELS
 
 _Key = torch._C.DispatchKey
+_LAZY_KEYS = (_Key.Conjugate, _Key.Negative, _Key.ZeroTensor)
+_set_excluded = torch._C._dispatch_tls_set_dispatch_key_excluded
+_is_dispatched = torch._C._dispatch_has_kernel
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 
 # They read no data, or take their place from the storage that they are given.
@@ -15,9 +18,20 @@ _PLACELESS = frozenset({"set_", "_has_same_storage_numel", "is_same_size", "is_s
 _PLACELESS_NAMESPACES = frozenset({"profiler", "prim"})
 
 
+def _with_lazy_tensors(run: Callable[..., Any]) -> Callable[..., Any]:
+    """Beneath a mode PyTorch ignores lazy conjugates and zeros, so kernels that use them err."""
+
+    def run_with_keys(*args: Any, **kwargs: Any) -> Any:
+        for key in _LAZY_KEYS:
+            _set_excluded(key, False)  # as they are again once the mode returns
+        return run(*args, **kwargs)
+
+    return run_with_keys
+
+
 class Plan:
     __slots__ = (
-        *("op", "run", "name", "full_name", "names", "written", "kernel"),
+        *("op", "run", "name", "full_name", "names", "written", "returns_new", "kernel"),
         *("view", "composite", "takes_device", "random", "resizes", "foreign", "plain"),
     )
 
@@ -33,18 +47,22 @@ class Plan:
             for argument in schema.arguments
             if argument.alias_info is not None and argument.alias_info.is_write
         ]
+        self.returns_new: bool = all(result.alias_info is None for result in schema.returns) or (
+            not self.written
+        )
         self.kernel = KERNELS.get(self.name) if namespace == "aten" else None
-        self.composite: bool = (
-            namespace not in _PLACELESS_NAMESPACES
-            and torch._C._dispatch_has_kernel(op.name())
-            and _has_kernel(op.name(), _Key.CompositeImplicitAutograd)
-            and not _has_kernel(op.name(), _Key.CPU)
+        dispatched = namespace not in _PLACELESS_NAMESPACES and _is_dispatched(op.name())
+        has_cpu_kernel = not dispatched or _has_kernel(op.name(), _Key.CPU)
+        self.composite: bool = not has_cpu_kernel and _has_kernel(
+            op.name(), _Key.CompositeImplicitAutograd
         )
         self.view: bool = not self.composite and (
             (op.is_view and self.name not in ("lift_fresh", "_nested_view_from_buffer"))
             or self.name in _PLACELESS
             or namespace in _PLACELESS_NAMESPACES
         )
+        if not self.view and (not has_cpu_kernel or "linalg" in self.name):
+            self.run = _with_lazy_tensors(op._op)
         self.takes_device: bool = "device" in self.names or self.name == "lift_fresh"
         self.random: bool = torch.Tag.nondeterministic_seeded in op.tags or (
             "generator" in self.names

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .._places import CPU
-from .checks import Refusal, operands
+from .checks import Refusal, generated_check, operands
 from .legacy_names import type_name
 
 
@@ -31,6 +31,14 @@ def _recurrent(*args: Any, **_: Any) -> None:
                 f"at {found[0].device} and {other.name} tensor at {other.device}",
                 [found[0], other],
             )
+
+
+def _recurrent_cell(input: Tensor, hidden: Any, w_ih: Tensor, w_hh: Tensor, *_: Any) -> None:
+    """On a GPU, LSTM and GRU cells multiply by each weight without its bias."""
+    if input.is_cuda:
+        state = hidden if isinstance(hidden, Tensor) else hidden[0]
+        for matrix, weight in ((input, w_ih), (state, w_hh)):
+            generated_check(operands({"self": matrix, "mat2": weight}), "wrapper_CUDA_mm")
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, *_: Any, **__: Any) -> None:
@@ -76,6 +84,7 @@ FUNCTION_RULES: dict[Any, Callable[..., None]] = {
     **dict.fromkeys((torch.tensor_split, Tensor.tensor_split), _tensor_split),
     **dict.fromkeys((torch._foreach_addcdiv, torch._foreach_addcdiv_), _foreach_with_scalars),
     **dict.fromkeys((torch._foreach_addcmul, torch._foreach_addcmul_), _foreach_with_scalars),
+    **dict.fromkeys((torch.lstm_cell, torch.gru_cell), _recurrent_cell),
     F.scaled_dot_product_attention: _attention,
     torch._pack_padded_sequence: _pack_padded_sequence,
 }

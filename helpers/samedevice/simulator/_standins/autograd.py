@@ -1,8 +1,10 @@
 """The device checks that the autograd engine makes, and cannot make on what it sees as the CPU."""
 
 import inspect
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import wraps
 from typing import Any
 
 import torch
@@ -108,7 +110,34 @@ def _wrap_backward(apply: Any) -> Any:
     return backward
 
 
+def _wrap_register_hook(register_hook: Any) -> Any:
+    @wraps(register_hook)
+    def register(tensor: Tensor, hook: Any) -> Any:
+        # A leaf can still move, but its hook must not keep it alive.
+        leaf, fixed = weakref.ref(tensor) if tensor.is_leaf else lambda: None, place_of(tensor)
+
+        @wraps(hook)
+        def checked(gradient: Any) -> Any:
+            if thread.lenient is None:  # the hook has outlived the simulation
+                return hook(gradient)
+            place = fixed if (owner := leaf()) is None else place_of(owner)
+            result = hook(gradient := bring(gradient, place))
+            if isinstance(result, Tensor) and gradient is not None:
+                if place_of(result) != NOWHERE and result.is_cuda != gradient.is_cuda:
+                    message = (
+                        f"hook '{getattr(hook, '__name__', '<unknown>')}' has changed the type of "
+                        f"value (was {gradient.type()} got {result.type()})"
+                    )
+                    refuse(RuntimeError(message), "backward", [result], place)
+            return result
+
+        return register_hook(tensor, checked)
+
+    return register
+
+
 def install(patches: Patches) -> None:
+    patches.wrap(Tensor, "register_hook", _wrap_register_hook)
     patches.wrap(torch.autograd, "_engine_run_backward", _wrap_engine)
     patches.wrap(Function, "apply", _wrap_forward)
     patches.wrap(BackwardCFunction, "apply", _wrap_backward)

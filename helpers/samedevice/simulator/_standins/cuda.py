@@ -26,6 +26,7 @@ def _exchange_device(index: int) -> int:
 
 
 def _properties(index: int) -> Any:
+    """Plausible figures for libraries that read them. They describe no real card."""
     return SimpleNamespace(
         name="Simulated GPU",
         total_memory=machine.gpus[index].capacity,
@@ -34,6 +35,18 @@ def _properties(index: int) -> Any:
         multi_processor_count=80,
         max_threads_per_multi_processor=2048,
         warp_size=32,
+        max_threads_per_block=1024,
+        regs_per_multiprocessor=65536,
+        shared_memory_per_block=49152,
+        shared_memory_per_block_optin=166912,
+        shared_memory_per_multiprocessor=167936,
+        L2_cache_size=40 * 2**20,
+        clock_rate=1_000_000,
+        memory_clock_rate=1_000_000,
+        memory_bus_width=4096,
+        pci_domain_id=0,
+        pci_bus_id=index,
+        pci_device_id=0,
         is_integrated=0,
         is_multi_gpu_board=0,
         gcnArchName="Simulated GPU",

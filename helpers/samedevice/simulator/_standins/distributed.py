@@ -1,5 +1,6 @@
 """DistributedDataParallel with one simulated GPU a process, over gloo."""
 
+import weakref
 from functools import wraps
 from typing import Any
 
@@ -7,10 +8,20 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from .._machine import say_once
+from .._faults import refuse
+from .._machine import current_gpu, say_once
+from .._marks import tensors_in
 from .._patches import Patches
 from .._places import NOWHERE
 from .autograd import in_cpp
+
+
+_COLLECTIVES = (
+    *("all_reduce", "all_gather", "all_gather_into_tensor", "all_to_all_single", "broadcast"),
+    *("gather", "reduce", "reduce_scatter", "reduce_scatter_tensor", "scatter"),
+    *("send", "recv"),
+)
+_asked_for: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()  # by group
 
 
 def _without_nccl(backend: Any) -> Any:
@@ -22,20 +33,54 @@ def _without_nccl(backend: Any) -> Any:
 
 def _wrap_init(init_process_group: Any) -> Any:
     @wraps(init_process_group)
-    def over_gloo(backend: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def over_gloo(backend: Any = None, *args: Any, **kwargs: Any) -> None:
         kwargs.pop("device_id", None)
-        return init_process_group(_without_nccl(backend) or "gloo", *args, **kwargs)
+        init_process_group(_without_nccl(backend) or "gloo", *args, **kwargs)
+        if backend is not None:
+            _asked_for[dist.group.WORLD] = str(backend).lower()
 
     return over_gloo
 
 
 def _wrap_new_group(new_group: Any) -> Any:
     @wraps(new_group)
-    def over_gloo(ranks: Any = None, timeout: Any = None, backend: Any = None, **rest: Any) -> Any:
-        rest.pop("device_id", None)
-        return new_group(ranks, timeout, _without_nccl(backend), **rest)
+    def over_gloo(
+        ranks: Any = None, timeout: Any = None, backend: Any = None, *args: Any, **kwargs: Any
+    ) -> Any:
+        kwargs.pop("device_id", None)
+        group = new_group(ranks, timeout, _without_nccl(backend), *args, **kwargs)
+        if isinstance(group, dist.ProcessGroup):
+            _asked_for[group] = str(backend or dist.get_backend()).lower()
+        return group
 
     return over_gloo
+
+
+def _backend_asked_for(group: Any) -> str | None:
+    group = dist.group.WORLD if group is None else group
+    return _asked_for.get(group) if isinstance(group, dist.ProcessGroup) else None
+
+
+def _wrap_get_backend(get_backend: Any) -> Any:
+    @wraps(get_backend)
+    def as_asked_for(group: Any = None) -> Any:
+        return _backend_asked_for(group) or get_backend(group)
+
+    return as_asked_for
+
+
+def _wrap_collective(collective: Any) -> Any:
+    @wraps(collective)
+    def on_gpu_only(*args: Any, **kwargs: Any) -> Any:
+        values = (*args, *kwargs.values())
+        group = next((each for each in values if isinstance(each, dist.ProcessGroup)), None)
+        if _backend_asked_for(group) == "nccl":
+            if strays := [tensor for tensor in tensors_in(values) if tensor.is_cpu]:
+                error = RuntimeError("No backend type associated with device type cpu")
+                refuse(error, f"NCCL's {collective.__name__}", strays, current_gpu())
+        return collective(*args, **kwargs)
+
+    return on_gpu_only
 
 
 def _wrap_barrier(barrier: Any) -> Any:
@@ -76,6 +121,9 @@ def install(patches: Patches) -> None:
         patches.wrap(module, "init_process_group", _wrap_init)
         patches.wrap(module, "new_group", _wrap_new_group)
         patches.wrap(module, "barrier", _wrap_barrier)
+    for name in _COLLECTIVES:
+        patches.wrap(dist, name, _wrap_collective)
+    patches.wrap(dist, "get_backend", _wrap_get_backend)
     patches.replace(dist, is_nccl_available=lambda: True)
     for name in ("_broadcast_coalesced", "_verify_params_across_processes"):
         patches.wrap(dist, name, _placeless)

@@ -8,25 +8,15 @@ from typing import Any
 
 import torch
 
-from .._machine import HOST, thread
+from .._machine import HOST, places_hidden
 from .._patches import Patches
-
-
-def _on_real_device(function: Any) -> Any:
-    def with_places_hidden(*args: Any, **kwargs: Any) -> Any:
-        outer, thread.hidden = thread.hidden, True
-        try:
-            return function(*args, **kwargs)
-        finally:
-            thread.hidden = outer
-
-    return with_places_hidden
 
 
 def _wrap_export(export: Any) -> Any:
     @wraps(export)
     def with_gpu_in_graph(*args: Any, **kwargs: Any) -> Any:
-        program = _on_real_device(export)(*args, **kwargs)
+        with places_hidden():
+            program = export(*args, **kwargs)
         inputs = torch.utils._pytree.tree_leaves(program.example_inputs)
         gpu = next((x.device for x in inputs if isinstance(x, torch.Tensor) and x.is_cuda), None)
         if gpu is not None:  # a real export would have written `x.device` as that GPU
@@ -45,5 +35,5 @@ def _wrap_export(export: Any) -> Any:
 
 def install(patches: Patches) -> None:
     converter = "torch._subclasses.fake_tensor.FakeTensorConverter"
-    patches.wrap(converter, "from_real_tensor", _on_real_device)
+    patches.wrap(converter, "from_real_tensor", places_hidden())
     patches.wrap("torch.export", "export", _wrap_export)

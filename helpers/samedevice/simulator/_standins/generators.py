@@ -1,5 +1,6 @@
 """`torch.Generator("cuda")`, which PyTorch cannot build without a GPU."""
 
+from functools import wraps
 from typing import Any
 
 import torch
@@ -26,6 +27,18 @@ class Generator(metaclass=_EitherGenerator):
     __module__ = "torch"
 
 
+def _wrap_set_state(set_rng_state: Any) -> Any:
+    @wraps(set_rng_state)
+    def from_cpu_only(new_state: torch.Tensor) -> None:
+        if getattr(new_state, "is_cuda", False):  # as after torch.load(map_location="cuda")
+            raise TypeError("RNG state must be a torch.ByteTensor")
+        set_rng_state(new_state)
+
+    return from_cpu_only
+
+
 def install(patches: Patches) -> None:
+    for module in (torch, torch.random):
+        patches.wrap(module, "set_rng_state", _wrap_set_state)
     patches.replace(torch, Generator=Generator)
     patches.replace(torch.cuda, default_generators=default_generators())

@@ -28,6 +28,10 @@ class _CudaType(type):
                 "legacy constructor expects device type: cuda but device type: "
                 f"{torch.device(device).type} was passed"
             )
+        if len(args) == 1 and isinstance(given := args[0], Tensor):
+            if not isinstance(given, cls):
+                raise TypeError(f"expected torch.cuda.{cls.__name__} (got {given.type()})")
+            return given.view_as(given)
         return move(cls.on_cpu(*args), place)
 
 

@@ -1,6 +1,7 @@
 """Child processes: a spawned one has the same GPUs, and a forked one cannot use them."""
 
 import os
+import pickle
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -49,20 +50,13 @@ def _wrap_preparation(get_data: Any) -> Any:
     return with_simulation
 
 
-def _rebuild(on_cpu: Tensor, place: int, requires_grad: bool, parameter: bool) -> Tensor:
-    tensor = on_cpu.cuda(place)
-    return (
-        nn.Parameter(tensor, requires_grad) if parameter else tensor.requires_grad_(requires_grad)
-    )
-
-
 def _wrap_reducer(reduce: Any) -> Any:
+    """A GPU tensor is sent as a copy, where CUDA would share its memory."""
+
     def by_copy(tensor: Tensor) -> Any:
-        place = place_of(tensor)
-        if place == CPU or (tensor.requires_grad and not tensor.is_leaf):
+        if place_of(tensor) == CPU or (tensor.requires_grad and not tensor.is_leaf):
             return reduce(tensor)
-        parameter = isinstance(tensor, nn.Parameter)
-        return _rebuild, (tensor.detach().cpu(), place, tensor.requires_grad, parameter)
+        return pickle.loads, (pickle.dumps(tensor),)
 
     return by_copy
 

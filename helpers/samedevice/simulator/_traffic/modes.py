@@ -16,7 +16,7 @@ from .._faults import hide_own_frames
 from .._marks import no_torch_function, tensors_in
 from .._modes import DISPATCH_MODES, FUNCTION_MODES, ModeStack, is_faking
 from .._operators import OPERATOR_MODE
-from .functions import WHOLE_CALLS, read_elements, takes_data
+from .functions import TAKE_DATA, WHOLE_CALLS, read_elements
 from .listeners import announce, listeners, run_as_whole
 from .operators import Rule, rule_for
 from .steps import state
@@ -38,10 +38,9 @@ class CallWatcher(TorchFunctionMode):
                 return func(*args, **kwargs)
             if (rule := WHOLE_CALLS.get(func)) is not None:
                 return run_as_whole(func, rule, args, kwargs)
-            result = func(*args, **kwargs)
-            if takes_data(func):
+            if func in TAKE_DATA:
                 announce(read_elements(*args, *kwargs.values()), func.__name__)
-            return result
+            return func(*args, **kwargs)
         except Exception as error:
             hide_own_frames(error)
             raise

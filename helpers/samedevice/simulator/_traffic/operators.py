@@ -1,10 +1,9 @@
 """The table of operators that copy or wait on CUDA, as recorded from PyTorch's CUDA build.
 
-A rule gets an operator's arguments by name, and its result. It reads only devices and shapes,
-so it serves real and simulated GPUs alike.
+A rule gets an operator's arguments by name, and its result. It needs little but devices and
+shapes, so it serves real and simulated GPUs alike.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +24,8 @@ from .steps import (
     send,
     size_of,
     state,
+    upload,
+    wait_for,
 )
 
 Arguments = dict[str, Any]
@@ -36,14 +37,17 @@ ELEMENT = 0  # stands for the size of one element of the first tensor
 READ_BACKS: dict[str, tuple[int, ...]] = {
     "_local_scalar_dense": (ELEMENT,),
     "allclose": (1,),
-    "nonzero": (4,),
     "masked_select": (4,),
     "masked_scatter_backward": (4,),
     "_unique": (8,),
     "_unique2": (8,),
-    "unique_consecutive": (8,),
     "bincount": (ELEMENT, ELEMENT),
-    "_linalg_check_errors": (4,),
+    "segment_reduce": (8,),
+    "_linalg_check_errors": (1,),
+    "_linalg_svd": (4, 1),
+    "linalg_pinv": (4, 1),
+    # PyTorch's documentation says that these wait. Their kernels could not be recorded.
+    **dict.fromkeys(("_linalg_eigh", "linalg_eig", "_linalg_eigvals", "linalg_eigvals"), (1,)),
 }
 
 # Operators that take these tensor arguments as numbers, and so read them where they are.
@@ -177,18 +181,14 @@ def _is_mask(index: Tensor) -> bool:
 def _prepare_indices(indexed: Tensor, indices: list[Tensor]) -> Steps:
     """Masks become positions, and all positions go to the tensor's device."""
     device = device_of(indexed)
-    for mask in filter(_is_mask, indices):
-        if mask.numel():
-            yield from read_back(mask, 4, "mask as index")
-        if is_elsewhere(mask, device):
-            nbytes = 8 * mask.dim() * int(mask.count_nonzero())
-            yield from send(mask, device, "mask as index", nbytes=nbytes, blocking=on_gpu(mask))
-    positions = [index for index in indices if not _is_mask(index)]
-    for index in positions:
+    for index in indices:
+        if not _is_mask(index):
+            yield from send(index, device, f"index on {'a GPU' if on_gpu(index) else 'the CPU'}")
+            continue
+        yield from read_back(index, 4, "mask as index")
         if is_elsewhere(index, device):
-            count = math.prod(torch.broadcast_shapes(*(each.shape for each in positions)))
-            cause = f"index on {'a GPU' if on_gpu(index) else 'the CPU'}"
-            yield from send(index, device, cause, nbytes=count * index.element_size())
+            nbytes = 8 * index.dim() * int(index.count_nonzero())
+            yield from send(index, device, "mask as index", nbytes=nbytes, blocking=on_gpu(index))
 
 
 @rule("index", "_unsafe_index")
@@ -228,3 +228,74 @@ def _histc(arguments: Arguments, result: Tensor) -> Steps:
     if arguments["min"] == arguments["max"] and arguments["self"].numel():
         for _ in ("min", "max"):
             yield from read_back(arguments["self"])
+
+
+@rule("nonzero")
+def _nonzero(arguments: Arguments, result: Tensor) -> Steps:
+    return read_back(arguments["self"], 4)  # even of an empty tensor
+
+
+@rule("unique_dim", "unique_dim_consecutive", "unique_consecutive")
+def _unique_slices(arguments: Arguments, result: Any) -> Steps:
+    """Along a dimension it is a chain of Thrust calls, each of which waits."""
+    tensor = arguments["self"]
+    if not tensor.numel():
+        return
+    if arguments["dim"] is None:
+        yield from read_back(tensor, 8)
+        return
+    yield from wait_for(tensor, 1 + ("sorted" in arguments) + 3 * arguments["return_inverse"])
+    yield from read_back(tensor, 4)
+    yield from wait_for(tensor, arguments["return_counts"])
+
+
+@rule("isin")
+def _isin(arguments: Arguments, result: Tensor) -> Steps:
+    """Many test elements are sorted, where a few are compared one by one."""
+    elements, tests = arguments.get("elements"), arguments.get("test_elements")
+    if elements is None or tests is None or not elements.numel():
+        return
+    if tests.numel() >= int(10 * elements.numel() ** 0.145):
+        for tensor in () if arguments["assume_unique"] else (elements, tests):
+            yield from read_back(tensor, 8)
+        yield from upload(device_of(elements), 1)
+
+
+@rule("searchsorted")
+def _searchsorted(arguments: Arguments, result: Tensor) -> Steps:
+    if (sorter := arguments["sorter"]) is not None and sorter.numel():
+        for _ in ("min", "max"):
+            yield from read_back(sorter)
+
+
+@rule("linalg_inv_ex", "linalg_cholesky_ex", "linalg_lu_factor_ex", "_linalg_solve_ex")
+def _checked_on_request(arguments: Arguments, result: Any) -> Steps:
+    if arguments["check_errors"]:
+        yield from read_back(result[0], 1)
+
+
+@rule("linalg_matrix_exp")
+def _matrix_exp(arguments: Arguments, result: Tensor) -> Steps:
+    if result.numel() and result.size(-1) > 1:
+        yield from read_back(result)
+        yield from upload(device_of(result), 2 * result.element_size())
+
+
+@rule("_to_sparse", "_to_sparse_csr", "_to_sparse_csc", "_to_sparse_bsr", "_to_sparse_bsc")
+def _to_sparse(arguments: Arguments, result: Tensor) -> Steps:
+    if arguments["self"].layout is torch.strided:
+        for _ in range(1 if result.layout is torch.sparse_coo else 2):
+            yield from read_back(arguments["self"], 4)
+
+
+@rule("_coalesce")
+def _coalesce(arguments: Arguments, result: Tensor) -> Steps:
+    if arguments["self"]._nnz() > 1:
+        yield from wait_for(result, 4)
+        yield from read_back(result, 4)
+
+
+@rule("_ctc_loss_backward")
+def _ctc_loss_backward(arguments: Arguments, result: Tensor) -> Steps:
+    for _ in ("input lengths", "target lengths", "offsets"):
+        yield from upload(device_of(arguments["log_probs"]), 8 * result.size(1))

@@ -94,7 +94,12 @@ def read_back(tensor: Tensor, nbytes: int | None = None, cause: str | None = Non
         yield Step(device_of(tensor), HOST, nbytes or tensor.element_size(), True, cause)
 
 
-def upload(device: torch.device, nbytes: int, *, waits: bool = True) -> Steps:
+def wait_for(tensor: Tensor, times: int) -> Steps:
+    if on_gpu(tensor):
+        yield from [Step(device_of(tensor))] * times
+
+
+def upload(device: torch.device, nbytes: int) -> Steps:
     """Send a GPU something that the host has worked out."""
     if device.type == "cuda" and nbytes:
-        yield Step(HOST, device, nbytes, waits)
+        yield Step(HOST, device, nbytes)

@@ -1,0 +1,203 @@
+"""Run PyTorch's own operator, module and optimizer samples on the simulated GPU.
+
+    python -m simulator.sweeps NAME    (with tests/ and tools/cuda_recorder/ on the path)
+
+Importing those samples changes global settings, so each sweep has a process of its own. It
+prints JSON: how many cases ran, and what went wrong in each that failed.
+"""
+
+import copy
+import json
+import sys
+import warnings
+from itertools import islice
+from pathlib import Path
+
+import torch
+from operator_samples import (
+    DTYPES,
+    calls,
+    map_tensors,
+    mixed_calls,
+    on_gpu,
+    operators,
+    outcome,
+    tensors,
+)
+
+from samedevice import simulate
+
+RECORDED = Path(__file__).parent / "recorded"
+GPU = torch.device("cuda", 0)
+
+# Their values are whatever was in memory.
+UNDEFINED = ("empty", "new_empty", "resize_")
+# CUDA wants these arguments on the CPU, so "every tensor on the GPU" leaves them there.
+HOST_ARGUMENT = {"tensor_split": 1}
+
+
+def forward_and_backward(function, args, kwargs, leaves):
+    """The results and the gradients of their sum, as one list."""
+    results = list(tensors(function(*args, **kwargs)))
+    dense = [r.to_dense() if r.layout is not torch.strided else r for r in results]
+    sums = [r.abs().sum() for r in dense if r.requires_grad]
+    leaves = [leaf for leaf in leaves if leaf.requires_grad]
+    if sums and leaves:
+        results += tensors(torch.autograd.grad(sums, leaves, allow_unused=True))
+    return results
+
+
+def copied(call):
+    return map_tensors(lambda t: t.detach().clone().requires_grad_(t.requires_grad), call)
+
+
+def compare(on_cpu, simulated, *, values=True):
+    """None if the CPU cannot run the case, else "" or what is wrong."""
+    try:
+        torch.manual_seed(0)
+        state = torch.get_rng_state()
+        expected = on_cpu()
+        values &= torch.equal(state, torch.get_rng_state())
+    except Exception:
+        return None
+    with simulate():
+        try:
+            actual = simulated()
+            if wrong := [str(tensor.device) for tensor in actual if tensor.device != GPU]:
+                return f"results on {wrong}"
+            assert [a.shape for a in actual] == [e.shape for e in expected] or not values
+            if values:
+                torch.testing.assert_close([a.cpu() for a in actual], expected, equal_nan=True)
+        except Exception as error:
+            return f"{type(error).__name__}: {error}"[:300]
+    return ""
+
+
+def operators_on_gpu(dtypes=DTYPES):
+    from torch.testing._internal import common_methods_invocations as samples
+
+    # It puts the generator back after each call, which would hide that the call was random.
+    samples.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
+    for name, op in operators(dtypes).items():
+        for number, call in enumerate(calls(op, dtypes, requires_grad=True)):
+            if name != "to" or not isinstance(call[0][1], str | torch.device):  # which is the CPU
+                yield f"{name} {number}", compare_operator(name, op, call)
+
+
+def compare_operator(name, op, call):
+    def run(args, kwargs):
+        return forward_and_backward(op.op, args, kwargs, list(tensors((args, kwargs))))
+
+    def on_cpu():
+        return run(*copied(call))
+
+    def simulated():
+        args, kwargs = on_gpu(call, but=HOST_ARGUMENT.get(name))
+        return run(args, kwargs | ({"device": "cuda"} if op.is_factory_function else {}))
+
+    return compare(on_cpu, simulated, values=not name.startswith(UNDEFINED))
+
+
+def mixed_operators(*, messages=False):
+    known = operators()
+    for line in (RECORDED / "op_db.jsonl").read_text("utf-8").splitlines():
+        record = json.loads(line)
+        op = known.get(record["operator"])
+        for key, call, position in mixed_calls(op) if op else ():
+            if (expected := record["outcomes"].get(key)) is None:
+                continue
+            if messages and expected.startswith("ok"):
+                continue
+            with simulate(explain=False):
+                actual = outcome(op, on_gpu(call, but=position))
+            same = actual == expected or (
+                not messages and actual.partition(":")[0] == expected.partition(":")[0] != "ok cuda"
+            )
+            yield f"{op.full_name} {key}", "" if same else f"{actual} / CUDA: {expected}"
+
+
+def modules():
+    from torch.testing._internal.common_modules import module_db
+
+    for info in module_db:
+        for training in (True, False):
+            samples = info.module_inputs_func(
+                info, device="cpu", dtype=torch.float32, requires_grad=True, training=training
+            )
+            for number, sample in enumerate(islice(samples, 8)):
+                if sample.forward_input is None:
+                    continue
+                settings = sample.constructor_input
+                module = info.module_cls(*settings.args, **settings.kwargs).train(training)
+                call = list(sample.forward_input.args), dict(sample.forward_input.kwargs)
+                twin = copy.deepcopy(module)
+
+                def run(module, call):
+                    leaves = [*tensors(call), *module.parameters()]
+                    return forward_and_backward(module, *call, leaves)
+
+                def moved(call=call):
+                    args, kwargs = on_gpu(call)
+                    packed = torch.nn.utils.rnn.PackedSequence
+                    return [a.cuda() if isinstance(a, packed) else a for a in args], kwargs
+
+                def simulated(twin=twin, moved=moved):
+                    return [
+                        r for r in run(twin.cuda(), moved()) if r.is_floating_point() or r.is_cuda
+                    ]
+
+                def on_cpu(module=module, call=call):
+                    return run(module, copied(call))
+
+                yield f"{info.name} {training} {number}", compare(on_cpu, simulated)
+
+
+def optimizers():
+    from torch.testing._internal.common_optimizers import optim_db
+
+    def train(info, options, device):
+        start = torch.linspace(-1, 1, 6).view(2, 3)
+        weights = [(start * scale).to(device).requires_grad_() for scale in (1, 2)]
+        optimizer = info.optim_cls(weights, **copy.deepcopy(options))
+
+        def closure():
+            optimizer.zero_grad()
+            loss = sum((weight - 0.3).pow(2).sum() for weight in weights)
+            loss.backward()
+            for weight in weights if info.only_supports_sparse_grads else ():
+                weight.grad = weight.grad.to_sparse()
+            return loss
+
+        for _ in range(3):
+            optimizer.step(closure)
+            optimizer.load_state_dict(optimizer.state_dict())
+        return weights
+
+    for info in optim_db:
+        for sample in info.optim_inputs_func(device="cpu", dtype=torch.float32):
+            flags = [{flag: True} for flag in info.supported_impls if flag != "differentiable"]
+            for flag in ({}, *flags):
+                options = sample.kwargs | flag
+                yield (
+                    f"{info.name} {sample.desc} {flag}",
+                    compare(
+                        lambda: train(info, options, "cpu"),  # noqa: B023  called at once
+                        lambda: train(info, options, "cuda"),  # noqa: B023
+                    ),
+                )
+
+
+SWEEPS = {
+    "operators": operators_on_gpu,
+    "complex": lambda: operators_on_gpu((torch.complex64,)),
+    "mixed": mixed_operators,
+    "messages": lambda: mixed_operators(messages=True),
+    "modules": modules,
+    "optimizers": optimizers,
+}
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    verdicts = {name: verdict for name, verdict in SWEEPS[sys.argv[1]]() if verdict is not None}
+    failures = {name: verdict for name, verdict in verdicts.items() if verdict}
+    print(json.dumps({"cases": len(verdicts), "failures": failures}, indent=1))

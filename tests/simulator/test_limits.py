@@ -1,0 +1,95 @@
+"""Compilers, tracers and custom operators: each works, or says why it cannot."""
+
+import warnings
+
+import pytest
+import torch
+from torch import nn
+
+pytestmark = [
+    pytest.mark.usefixtures("two_gpus"),
+    pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning"),
+    pytest.mark.filterwarnings("ignore:.*torch.jit.*:FutureWarning"),
+]
+
+
+class Ramp(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(3, 3)
+
+    def forward(self, x):
+        return torch.nn.functional.relu(self.layer(x)) + torch.arange(3, device=x.device)
+
+
+def test_compile_runs_eagerly_and_says_so_once():
+    model = Ramp().cuda()
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        compiled = torch.compile(model, mode="max-autotune")
+        torch.compile(lambda x: x)
+    assert [warning.filename for warning in said if "eagerly" in str(warning.message)] == [__file__]
+    assert torch.equal(compiled(torch.ones(3).cuda()), model(torch.ones(3).cuda()))
+    with pytest.raises(RuntimeError, match="same device"):
+        compiled(torch.ones(3))
+
+
+def test_a_scripted_function_is_checked():
+    @torch.jit.script
+    def shift(x: torch.Tensor, on_cpu: bool):
+        return x + (torch.ones(3) if on_cpu else torch.ones(3, device=x.device))
+
+    assert shift(torch.ones(3).cuda(), False).is_cuda
+    with pytest.raises(RuntimeError, match="same device"):
+        shift(torch.ones(3).cuda(), True)
+
+
+def test_a_scripted_module_runs_and_says_what_is_not_checked():
+    model, x = Ramp().cuda(), torch.ones(3).cuda()
+    with pytest.warns(UserWarning, match="Device logic inside scripted modules"):
+        assert torch.equal(torch.jit.script(model)(x), model(x))
+
+
+def test_export():
+    model, x = Ramp().cuda(1), torch.ones(3).cuda(1)
+    assert torch.equal(torch.export.export(model, (x,)).module()(x), model(x))
+
+
+def test_cond():
+    x = torch.ones(3).cuda()
+    assert torch.equal(torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), x.sin())
+
+
+def test_cuda_graphs():
+    with pytest.raises(NotImplementedError, match="CUDA graphs cannot be simulated"):
+        torch.cuda.CUDAGraph()
+
+
+def test_triton():
+    triton = pytest.importorskip("triton")
+
+    @triton.jit
+    def kernel(pointer):
+        pass
+
+    with pytest.raises(NotImplementedError, match="Triton kernels cannot be simulated"):
+        kernel[(1,)](torch.ones(1).cuda())
+
+
+def test_an_operator_with_only_a_cuda_kernel():
+    @torch.library.custom_op("limits::gpu_only", mutates_args=(), device_types="cuda")
+    def gpu_only(x: torch.Tensor) -> torch.Tensor:
+        return x + 1
+
+    with pytest.raises(NotImplementedError, match=r"limits::gpu_only.*cannot be simulated"):
+        gpu_only(torch.ones(1).cuda())
+
+
+def test_an_operator_written_in_python_is_checked():
+    @torch.library.custom_op("limits::shift", mutates_args=())
+    def shift(x: torch.Tensor, on_cpu: bool) -> torch.Tensor:
+        return x + torch.ones(3, device="cpu" if on_cpu else x.device)
+
+    assert shift(torch.ones(3).cuda(1), False).device == torch.device("cuda:1")
+    with pytest.raises(RuntimeError, match="same device"):
+        shift(torch.ones(3).cuda(), True)

@@ -1,0 +1,85 @@
+"""Calls from PyTorch's `op_db`, made the same way for the recorder and for the tests."""
+
+from collections.abc import Callable, Iterator
+from itertools import count, islice
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+
+# The samples must not start CUDA, which the recorder's forked children could then not use.
+WITHOUT_CUDA = mock.patch("torch.cuda.is_available", lambda: False)
+with WITHOUT_CUDA:
+    from torch.testing._internal.common_methods_invocations import op_db
+
+SAMPLES = 4  # for each operator
+POSITIONS = 4  # how many of a call's tensors take a turn on the CPU
+DTYPES = (torch.float32, torch.int64, torch.complex64, torch.bool)
+
+Dtypes = tuple[torch.dtype, ...]
+Call = tuple[list[Any], dict[str, Any]]
+
+
+def operators(dtypes: Dtypes = DTYPES) -> dict[str, Any]:
+    return {op.full_name: op for op in op_db if any(op.supports_dtype(d, "cpu") for d in dtypes)}
+
+
+def calls(op: Any, dtypes: Dtypes = DTYPES, *, requires_grad: bool = False) -> list[Call]:
+    """Some sample calls, on the CPU, spread over the operator's own list."""
+    dtype = next(dtype for dtype in dtypes if op.supports_dtype(dtype, "cpu"))
+    requires_grad &= op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
+    with WITHOUT_CUDA:
+        samples = list(islice(op.sample_inputs("cpu", dtype, requires_grad=requires_grad), 40))
+    chosen = samples[:: max(len(samples) // SAMPLES, 1)][:SAMPLES]
+    return [([sample.input, *sample.args], dict(sample.kwargs)) for sample in chosen]
+
+
+def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return function(value)
+    if isinstance(value, dict):
+        return {key: map_tensors(function, item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map_tensors(function, item) for item in value)
+    return value
+
+
+def tensors(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, (list, tuple, dict)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors(item)
+
+
+def on_gpu(call: Call, *, but: int | None = None) -> Call:
+    """A copy of the call with every tensor on the GPU, but for the one at this position."""
+    positions = count()
+
+    def place(tensor: Tensor) -> Tensor:
+        copy = tensor.detach().clone() if next(positions) == but else tensor.detach().cuda()
+        return copy.requires_grad_(tensor.requires_grad)
+
+    args, kwargs = map_tensors(place, call)
+    return args, kwargs | ({"device": "cuda"} if "device" in kwargs else {})
+
+
+def mixed_calls(op: Any) -> Iterator[tuple[str, Call, int]]:
+    """Each call with several tensors, once for each to be left behind, under a telling key."""
+    seen = set()
+    for call in calls(op):
+        shapes = " ".join("x".join(map(str, tensor.shape)) or "()" for tensor in tensors(call))
+        if " " in shapes and shapes not in seen:
+            seen.add(shapes)
+            for position in range(min(len(shapes.split()), POSITIONS)):
+                yield f"{position} of {shapes}", call, position
+
+
+def outcome(op: Any, call: Call) -> str:
+    """The devices of the results, or the error's type and first line."""
+    try:
+        result = op.op(*call[0], **call[1])
+    except Exception as error:
+        return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+    return " ".join(["ok", *dict.fromkeys(str(tensor.device) for tensor in tensors(result))])
