@@ -332,7 +332,7 @@ def _walk(root: object) -> Iterator[tuple[str, Any]]:
 
 
 def _members(obj: Any) -> Iterator[tuple[str, Any]]:
-    cls: type = type(obj)
+    cls: Any = type(obj)
     attributes = _instance_dict(obj)
     if issubclass(cls, nn.Module):
         registries = [attributes.get(name, {}) for name in ("_parameters", "_buffers", "_modules")]
