@@ -69,6 +69,7 @@ def assert_ready_to_grade():
         f"{Path(FIRST).stem} - s01-Copy1.ipynb.txt",
         f"Copy of s01_{FIRST}",
         "s01/Untitled.ipynb",
+        "Week1-s01/Untitled.ipynb",
         f"s01/week1/{SECOND}",
     ],
 )
@@ -77,6 +78,14 @@ def test_the_name_says_whose_it_is_and_the_cells_which_sheet(name, capsys):
     assert collect() == 0
     assert_ready_to_grade()
     assert f"s01 has no {Path(SECOND).stem}" in capsys.readouterr().out
+
+
+def test_an_id_that_contains_a_title_stays_whole():
+    hand_in("week10.ipynb", worked())
+    hand_in("Zoë Two Words.ipynb", worked())
+    assert collect() == 0
+    assert submitted("week10").exists()
+    assert submitted("zoë_two_words").exists()
 
 
 def test_a_zip_file_is_read_without_its_litter_and_cannot_write_elsewhere():

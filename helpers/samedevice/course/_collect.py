@@ -50,7 +50,7 @@ def collect(course: Path, assignment: str, inbox: Path, *, force: bool = False) 
         raise CourseError(f"{inbox} is not a folder. Unpack the learners' files into one.")
 
     result = Collection()
-    for (learner, sheet), versions in _sorted_files(inbox, released, result).items():
+    for (learner, sheet), versions in _sorted_files(inbox, assignment, released, result).items():
         target = course / "submitted" / learner / assignment / f"{sheet}.ipynb"
         name, notebook = versions[0]
         if any(_sources(other) != _sources(notebook) for _, other in versions):
@@ -73,7 +73,7 @@ def collect(course: Path, assignment: str, inbox: Path, *, force: bool = False) 
 
 
 def _sorted_files(
-    inbox: Path, released: dict[str, Any], result: Collection
+    inbox: Path, assignment: str, released: dict[str, Any], result: Collection
 ) -> dict[tuple[str, str], list[tuple[str, Any]]]:
     """The name and notebook of each file, by learner and sheet."""
     found = defaultdict(list)
@@ -90,7 +90,7 @@ def _sorted_files(
         for name, content in files:
             try:
                 notebook = parse(content, name)
-                key = _learner(entry, released), _sheet(name, notebook, released)
+                key = _learner(entry, [assignment, *released]), _sheet(name, notebook, released)
                 found[key].append((name, notebook))
             except CourseError as error:
                 result.problems.append(str(error))
@@ -121,11 +121,11 @@ def _is_litter(path: PurePosixPath) -> bool:
     return any(part.startswith(".") or part.lower() in litter for part in path.parts)
 
 
-def _learner(entry: Path, released: dict[str, Any]) -> str:
-    """What is left of a file's or folder's name without the sheet's name and a copy's marks."""
+def _learner(entry: Path, titles: list[str]) -> str:
+    """What is left of a file's or folder's name without those titles and a copy's marks."""
     name = _DECORATIONS.sub("", unicodedata.normalize("NFC", entry.name)).lower()
-    for sheet in sorted(released, key=len, reverse=True):
-        name = name.replace(sheet.lower(), "")
+    for title in sorted(titles, key=len, reverse=True):
+        name = re.sub(rf"(?<![^\W_]){re.escape(title.lower())}(?![^\W_])", "", name)  # whole words
     name = re.sub(r"[^\w.@-]+", "_", name).strip("_.-")
     if not name:
         raise CourseError(

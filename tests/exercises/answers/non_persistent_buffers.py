@@ -30,7 +30,7 @@ ANSWERS = {
                 "model.load_state_dict(": "result = model.load_state_dict(",
                 "if key not in not_saved})": (
                     "}, strict=False)\n"
-                    "    assert not result.missing_keys and set(result.unexpected_keys) <= not_saved"
+                    "    assert not result[0] and set(result.unexpected_keys) <= not_saved"
                 ),
             }
         ),
