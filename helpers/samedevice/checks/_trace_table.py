@@ -20,7 +20,9 @@ def table_of(trace: "Trace") -> Table:
     title = [
         Cell("Trace:", "strong"),
         Cell(plural(waits, "wait"), "warning" if waits else "good"),
-        Cell(f"and {_copies(copies)}" + f" ({format_bytes(trace.bytes_copied)})" * bool(copies)),
+        Cell(
+            f"and {count_copies(copies)}" + f" ({format_bytes(trace.bytes_copied)})" * bool(copies)
+        ),
     ]
     counts = {"waits": "waits", "uploads": "uploads", "downloads": "downloads"}
     if any(line.between_gpus for line in lines):
@@ -58,7 +60,7 @@ def _rank(line: "Line") -> tuple[int, int, int, str]:
     return -line.waits, -line.bytes, number, code
 
 
-def _copies(count: int) -> str:
+def count_copies(count: int) -> str:
     return "1 copy" if count == 1 else f"{count:,} copies"
 
 

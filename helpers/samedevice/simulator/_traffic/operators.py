@@ -37,17 +37,16 @@ ELEMENT = 0  # stands for the size of one element of the first tensor
 READ_BACKS: dict[str, tuple[int, ...]] = {
     "_local_scalar_dense": (ELEMENT,),
     "allclose": (1,),
-    "masked_select": (4,),
     "masked_scatter_backward": (4,),
     "_unique": (8,),
     "_unique2": (8,),
     "bincount": (ELEMENT, ELEMENT),
-    "segment_reduce": (8,),
     "_linalg_check_errors": (1,),
     "_linalg_svd": (4, 1),
     "linalg_pinv": (4, 1),
-    # PyTorch's documentation says that these wait. Their kernels could not be recorded.
-    **dict.fromkeys(("_linalg_eigh", "linalg_eig", "_linalg_eigvals", "linalg_eigvals"), (1,)),
+    "linalg_polar": (4, 1),
+    **dict.fromkeys(("linalg_eig", "_linalg_eigvals", "linalg_eigvals"), (1, 1, 1)),
+    "_linalg_eigh": (1,),  # PyTorch's documentation says that it waits; it could not be recorded
 }
 
 # Operators that take these tensor arguments as numbers, and so read them where they are.
@@ -230,7 +229,7 @@ def _histc(arguments: Arguments, result: Tensor) -> Steps:
             yield from read_back(arguments["self"])
 
 
-@rule("nonzero")
+@rule("nonzero", "masked_select")
 def _nonzero(arguments: Arguments, result: Tensor) -> Steps:
     return read_back(arguments["self"], 4)  # even of an empty tensor
 
@@ -259,6 +258,12 @@ def _isin(arguments: Arguments, result: Tensor) -> Steps:
         for tensor in () if arguments["assume_unique"] else (elements, tests):
             yield from read_back(tensor, 8)
         yield from upload(device_of(elements), 1)
+
+
+@rule("segment_reduce")
+def _segment_reduce(arguments: Arguments, result: Tensor) -> Steps:
+    if arguments["lengths"] is not None and not arguments["unsafe"]:
+        yield from read_back(arguments["lengths"])
 
 
 @rule("searchsorted")
