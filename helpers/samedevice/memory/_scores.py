@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 # A CPU wants a block's scores to stay in cache. A GPU wants few launches, each one large.
-_CPU_BLOCK = {"scores": 1 << 19, "rows": 1 << 12}
+_CPU_BLOCK = {"scores": 1 << 20, "rows": 1 << 12}
 _GPU_BLOCK = {"scores": 1 << 22, "rows": 1 << 16}
 _FEWEST_ROWS = 256
 
