@@ -65,6 +65,7 @@ ANSWERS = {
                 "model(batch)": "model(batch)\n        assert traced.wait_count == 0",
             }
         ),
+        right({"assert_clean()": "assert_clean(strict=True)"}),
         wrong("only under DataParallel", {", gpus=2": ""}),
         wrong("a layer made in `forward`", {".assert_clean()": ""}),
         wrong("an `if` on a tensor", {"strict=True": ""}),

@@ -59,6 +59,7 @@ ANSWERS = {
                 ),
             }
         ),
+        right({WAIT: "next(iter(tensors.values())).cpu()"}),
         wrong("copy arrived", {WAIT: ""}),
         wrong("copy arrived", {WAIT: "", "copies = ": f"{WAIT}; copies = "}),
         wrong("4 times", {WAIT: "", QUEUE: "tensor.cpu()"}),

@@ -13,6 +13,7 @@ ANSWERS = {
     ],
     "04.2": [
         right({MASK: "self.mask = nn.Buffer(torch.ones(256, 256).triu().T, persistent=False)"}),
+        right({MASK: "pass", "self.mask[:length, :length] @ ": "", "None])": "None]).cumsum(1)"}),
         wrong("`mask` is still on cpu", {MASK: "self.mask = torch.ones(256, 256).tril()"}),
         wrong(
             "is a parameter", {MASK: "self.mask = nn.Parameter(torch.ones(256, 256).tril(), False)"}

@@ -11,6 +11,7 @@ ANSWERS = {
     ],
     "09.2": [
         right({NO_GRAD: "", ".cpu()": ".detach()"}),
+        right({NO_GRAD: "@torch.inference_mode()"}),
         wrong("still holds", {NO_GRAD: "", ".cpu()": ".cpu().clone()"}),
         wrong(
             "still holds",
@@ -29,6 +30,7 @@ ANSWERS = {
         wrong("still holds the whole", {".clone()": ".detach()"}),
         wrong("still holds the whole", {"[:, 0].clone()": ".clone()[:, 0]"}),
         wrong("should be on cuda:0", {".clone()": ".cpu()"}),
+        wrong("the whole document", {"encoder(tokens)": "encoder(tokens[:, :1])"}),
         wrong("round trip", {".clone()": ".cpu()", "cat(vectors)": "cat(vectors).cuda()"}),
     ],
     "09.4": [

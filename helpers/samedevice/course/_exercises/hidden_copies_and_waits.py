@@ -71,7 +71,8 @@ def evaluation_loop(evaluate: Any) -> None:
         with probes.waiting_at_most(1, doing, "Copies to the GPU count too."):
             result = probes.require_model_stays(model, device, call, doing)
         require(
-            isinstance(result, tuple | list) and [type(each) for each in result] == [float, float],
+            isinstance(result, tuple | list)
+            and [isinstance(x, float) for x in result] == [True, True],
             "`evaluate` should return two Python floats: the loss and the accuracy.",
         )
         require(

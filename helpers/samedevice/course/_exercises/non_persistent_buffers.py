@@ -23,15 +23,21 @@ def restart(prediction: Any, experiment: Experiment) -> None:
     compare(prediction, experiment, nudges)
 
 
-def _require_kept(model: nn.Module, size: int, what: str) -> None:
+def _require_kept(model: nn.Module, size: int, what: str, largest_input: Tensor) -> None:
+    """A constant of `size` numbers is in a buffer, or the answer does without it."""
     require(
         all(parameter.numel() < size for parameter in model.parameters()),
         f"{what} is a parameter, so it is saved and handed to optimizers. It is a constant.",
     )
+    if any(buffer.numel() >= size for buffer in model.buffers()):
+        return
+    model.cuda()
+    with probes.gpu_memory() as usage:
+        probes.run(model, "cuda:0", largest_input)
+    model.cpu()
     require(
-        any(buffer.numel() >= size for buffer in model.buffers()),
-        f"{what} is not among the model's buffers. If it is built in `forward`, every call pays "
-        "for that. Build it once, and register it.",
+        usage.peak < size,
+        f"{what} is built in `forward`, so every call pays for that. Build it once, and keep it.",
     )
 
 
@@ -40,7 +46,7 @@ def summariser(Summariser: Any) -> None:
     counts, tokens = torch.arange(1.0, 51.0), torch.randint(50, (4, 9))
     model = probes.build(Summariser, counts)
     output = probes.tour(model, tokens)
-    _require_kept(model, 256 * 256, "The mask")
+    _require_kept(model, 256 * 256, "The mask", torch.randint(50, (1, 256)))
     probes.require_parameters(
         model, 50 * 4, fewer="The words are learned.", more="Only the words are learned."
     )
@@ -129,7 +135,7 @@ def positions(Positions: Any, sinusoids: Any) -> None:
         probes.close(probes.tour(model, x), expected),
         "For an input with 7 words, the output should be the input plus the table's first 7 rows.",
     )
-    _require_kept(model, 20 * 6, "The table")
+    _require_kept(model, 20 * 6, "The table", x)
     require(not model.state_dict(), "The table is in the `state_dict`, though code can rebuild it.")
 
     for device in probes.TOUR:

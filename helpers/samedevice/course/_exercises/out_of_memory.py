@@ -55,13 +55,15 @@ def hardest(hardest_batch: Any) -> None:
 
 @exercise("09.3", "A slice is a view of the whole. To keep a part, copy it.")
 def search_index(build_index: Any) -> None:
-    encoder, tokens = nn.Embedding(50, 16).cuda(), torch.randint(50, (30, 8, 128), device="cuda")
+    encoder = nn.Sequential(nn.Embedding(50, 16), nn.LogSoftmax(dim=1)).cuda()  # mixes the words
+    tokens = torch.randint(50, (30, 8, 128), device="cuda")
     with step("indexing 30 batches"), probes.gpu_memory() as usage, checks.trace() as call:
         index = build_index(encoder, list(tokens))
     probes.require_tensor(index, "cuda:0", "The index")
     require(
-        probes.close(index, encoder(tokens[:, :, 0].flatten())),
-        "The index should have one row for each document: the vector of its first word.",
+        probes.close(index, encoder(tokens.flatten(0, 1))[:, 0]),
+        "The index should have one row for each document: the vector of its first word, "
+        "when the encoder reads the whole document.",
     )
     require(not index.requires_grad, "The index carries a graph. Keep `no_grad`.")
     one_batch = 8 * 128 * 16 * 4
