@@ -28,7 +28,7 @@ def table_of(trace: "Trace") -> Table:
     if any(line.between_gpus for line in lines):
         counts["between GPUs"] = "between_gpus"
     busiest = sorted(lines, key=_rank)
-    rows = [
+    rows: list[list[Cell | str]] = [
         [
             *(_count(getattr(line, name)) for name in counts.values()),
             Cell(format_bytes(line.bytes), "plain" if line.bytes else "quiet"),
