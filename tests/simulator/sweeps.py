@@ -32,6 +32,7 @@ GPU = torch.device("cuda", 0)
 
 # Their values are whatever was in memory.
 UNDEFINED = ("empty", "new_empty", "resize_")
+NOT_ON_CUDA = ("histogram", "histogramdd")
 # CUDA wants these arguments on the CPU, so "every tensor on the GPU" leaves them there.
 HOST_ARGUMENT = {"tensor_split": 1}
 
@@ -80,6 +81,8 @@ def operators_on_gpu(dtypes=DTYPES):
     samples.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
     for name, op in operators(dtypes).items():
         for number, call in enumerate(calls(op, dtypes, requires_grad=True)):
+            if name in NOT_ON_CUDA:
+                continue
             if name != "to" or not isinstance(call[0][1], str | torch.device):  # which is the CPU
                 yield f"{name} {number}", compare_operator(name, op, call)
 
@@ -103,13 +106,13 @@ def mixed_operators(*, messages=False):
     for line in (RECORDED / "op_db.jsonl").read_text("utf-8").splitlines():
         record = json.loads(line)
         op = known.get(record["operator"])
-        for key, call, position in mixed_calls(op) if op else ():
+        for key, function, call, position in mixed_calls(op) if op else ():
             if (expected := record["outcomes"].get(key)) is None:
                 continue
             if messages and expected.startswith("ok"):
                 continue
             with simulate(explain=False):
-                actual = outcome(op, on_gpu(call, but=position))
+                actual = outcome(function, on_gpu(call, but=position))
             same = actual == expected or (
                 not messages and actual.partition(":")[0] == expected.partition(":")[0] != "ok cuda"
             )

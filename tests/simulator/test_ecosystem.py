@@ -41,8 +41,8 @@ model = transformers.AutoModelForCausalLM.from_pretrained("{MODEL}", n_layer=1)
 rows = [dict(input_ids=list(range(100, 108)), labels=list(range(100, 108)))] * 4
 def trainer(steps):
     settings = transformers.TrainingArguments(
-        "out", max_steps=steps, save_steps=2, per_device_train_batch_size=2, fp16=sys.argv[1] == "1",
-        learning_rate=1e-3, report_to=[],
+        "out", max_steps=steps, save_steps=2, per_device_train_batch_size=2,
+        fp16=sys.argv[1] == "1", learning_rate=1e-3, report_to=[],
     )
     return transformers.Trainer(model, settings, train_dataset=rows, eval_dataset=rows)
 before = trainer(2).evaluate()["eval_loss"]

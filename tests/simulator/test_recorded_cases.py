@@ -11,8 +11,8 @@ from record import devices, evaluate, namespace
 
 from samedevice import simulate
 
-LINES = (Path(__file__).parent / "recorded" / "cases.jsonl").read_text("utf-8").splitlines()
-CASES = [json.loads(line) for line in LINES]
+FILES = sorted((Path(__file__).parent / "recorded").glob("*cases.jsonl"))
+CASES = [json.loads(line) for file in FILES for line in file.read_text("utf-8").splitlines()]
 NEEDS_TWO = re.compile(r"gs?1|d=1|cuda[(:][1-9]|set_device|get_device_properties|DataParallel")
 
 pytestmark = [

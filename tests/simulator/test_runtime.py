@@ -198,3 +198,13 @@ def test_data_parallel_gives_the_cpus_gradients():
     for ours, expected in zip(twin.parameters(), model.parameters(), strict=True):
         assert ours.grad.device == torch.device("cuda:0")
         assert torch.allclose(ours.grad.cpu(), expected.grad, atol=1e-6)
+
+
+@simulate()
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_recurrent_layers_under_autocast(kind):
+    linear, recurrent = nn.Linear(3, 3).cuda(), kind(3, 3).cuda()
+    with torch.autocast("cuda"):
+        output, _ = recurrent(linear(torch.ones(2, 1, 3).cuda()))
+    output.sum().backward()
+    assert (output.dtype, recurrent.weight_ih_l0.grad.dtype) == (torch.float16, torch.float32)

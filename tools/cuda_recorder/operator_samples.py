@@ -65,21 +65,36 @@ def on_gpu(call: Call, *, but: int | None = None) -> Call:
     return args, kwargs | ({"device": "cuda"} if "device" in kwargs else {})
 
 
-def mixed_calls(op: Any) -> Iterator[tuple[str, Call, int]]:
-    """Each call with several tensors, once for each to be left behind, under a telling key."""
-    seen = set()
-    for call in calls(op):
-        shapes = " ".join("x".join(map(str, tensor.shape)) or "()" for tensor in tensors(call))
-        if " " in shapes and shapes not in seen:
-            seen.add(shapes)
-            for position in range(min(len(shapes.split()), POSITIONS)):
-                yield f"{position} of {shapes}", call, position
+def _with_scalar(call: Call, position: int) -> Call:
+    positions = count()
+    return map_tensors(lambda t: t.flatten()[0] if next(positions) == position else t, call)
 
 
-def outcome(op: Any, call: Call) -> str:
+def mixed_calls(op: Any) -> Iterator[tuple[str, Any, Call, int]]:
+    """A telling key, a function, a call with several tensors, and the one to leave behind."""
+    several = [call for call in calls(op) if len(list(tensors(call))) > 1]
+    variants = [("", op.op, call, at) for call in several for at in range(POSITIONS)]
+    # A 0-dim CPU tensor has rules of its own, and few samples hold one.
+    for call in several:
+        if all(t.numel() > 1 and t.layout is torch.strided for t in tensors(call)):
+            for form, function in (("", op.op), ("in place ", op.inplace_variant)):
+                if function is not None:
+                    variants += [
+                        (form, function, _with_scalar(call, i), i) for i in range(POSITIONS)
+                    ]
+            break
+    found = {}
+    for form, function, call, position in variants:
+        shapes = ["x".join(map(str, tensor.shape)) or "()" for tensor in tensors(call)]
+        if position < len(shapes):
+            found.setdefault(f"{form}{position} of {' '.join(shapes)}", (function, call, position))
+    return ((key, *rest) for key, rest in found.items())
+
+
+def outcome(function: Any, call: Call) -> str:
     """The devices of the results, or the error's type and first line."""
     try:
-        result = op.op(*call[0], **call[1])
+        result = function(*call[0], **call[1])
     except Exception as error:
-        return f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+        return f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
     return " ".join(["ok", *dict.fromkeys(str(tensor.device) for tensor in tensors(result))])

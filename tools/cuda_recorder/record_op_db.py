@@ -13,18 +13,24 @@ import torch
 from operator_samples import Call, mixed_calls, on_gpu, operators, outcome
 from record import isolated
 
+# What the garbage that the stub's kernels leave behind can cause.
+ARTEFACTS = ("OutOfMemoryError", "ValueError: var has negative")
+
+
+def run(function: Any, call: Call, *, cudnn: bool, but: int | None = None) -> str:
+    with torch.backends.cudnn.flags(enabled=cudnn):
+        return outcome(function, on_gpu(call, but=but))
+
 
 def observe(op: Any, cudnn: bool) -> dict[str, str]:
-    def run(call: Call, *, cudnn: bool, but: int | None = None) -> str:
-        with torch.backends.cudnn.flags(enabled=cudnn):
-            return outcome(op, on_gpu(call, but=but))
-
     outcomes = {}
-    for key, call, position in mixed_calls(op):
-        if run(call, cudnn=False).startswith("ok"):
-            outcomes[key] = run(call, cudnn=cudnn, but=position)
-            if "cudnn_status" in outcomes[key].lower():  # its kernels cannot start on the stub
-                outcomes[key] = run(call, cudnn=False, but=position)
+    for key, function, call, position in mixed_calls(op):
+        if run(function, call, cudnn=False).startswith("ok"):
+            seen = run(function, call, cudnn=cudnn, but=position)
+            if "cudnn_status" in seen.lower():  # its kernels cannot start on the stub
+                seen = run(function, call, cudnn=False, but=position)
+            if not seen.startswith(ARTEFACTS):
+                outcomes[key] = seen
     return outcomes
 
 

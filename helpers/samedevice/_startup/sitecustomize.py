@@ -59,7 +59,8 @@ def start(request: dict[str, Any]) -> None:
     if request["trace"]:
         tracing = contextlib.ExitStack()
         events = tracing.enter_context(package.trace())
-        atexit.register(lambda: (tracing.close(), print(events, file=sys.stderr)))
+        atexit.register(print, events, file=sys.stderr)
+        atexit.register(tracing.close)  # which runs first
 
 
 def run_hidden_sitecustomize() -> None:

@@ -9,7 +9,7 @@ from torch.utils._device import _device_constructors
 
 from ._faults import refuse
 from ._machine import HOST, current_gpu, machine, place_named
-from ._marks import no_torch_function, place_of, real_device, tensors_in
+from ._marks import no_torch_function, place_of, real_device, storages, tensors_in
 from ._observers import observers
 from ._origins import record_origin
 from ._places import CPU, NOWHERE
@@ -47,7 +47,9 @@ def create(func: Any, /, *args: Any, **kwargs: Any) -> Any:
         kwargs["device"] = HOST
     if pinned := kwargs.get("pin_memory"):
         kwargs["pin_memory"] = False
-    if func in _SPARSE and place is not None:  # they keep the tensors that they are given
+    if (
+        func in _SPARSE and place is not None and device is not None
+    ):  # they keep the tensors that they are given
         args = tuple(move(v, place) if isinstance(v, Tensor) else v for v in args)
         kwargs = {k: move(v, place) if isinstance(v, Tensor) else v for k, v in kwargs.items()}
     with targeting(place):
@@ -67,6 +69,11 @@ def create(func: Any, /, *args: Any, **kwargs: Any) -> Any:
         for observer in observers:
             observer.created(result)
     return result
+
+
+@handles(Tensor.new_tensor)
+def _new_tensor(func: Any, tensor: Tensor, /, *args: Any, device: Any = None, **kwargs: Any) -> Any:
+    return create(func, tensor, *args, device=tensor.device if device is None else device, **kwargs)
 
 
 def call_operator(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -216,10 +223,31 @@ def _record_stream(func: Any, tensor: Tensor, /, stream: Any) -> None:
 
 @handles(Tensor.data.__set__)  # type: ignore[attr-defined]
 def _set_data(func: Any, tensor: Tensor, data: Any) -> None:
-    if isinstance(data, Tensor) and tensor.is_leaf and place_of(data) != place_of(tensor):
-        if (gradient := tensor.grad) is not None:
-            gradient._stays = True  # type: ignore[attr-defined]  # `.grad` must not bring it along
+    moves = isinstance(data, Tensor) and place_of(data) != place_of(tensor)
+    if moves and tensor.is_leaf and (gradient := tensor.grad) is not None:
+        with no_torch_function():
+            for storage in storages(gradient):
+                storage._stays = True  # so that `.grad` does not bring it along
     func(tensor, data)
+
+
+@handles(torch._pad_packed_sequence)
+def _pad_packed_sequence(func: Any, /, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    padded, lengths = func(*args, **kwargs)
+    return padded, _unseen_copy(lengths, CPU)  # they are made beside the batch sizes
+
+
+@handles(torch.ctc_loss)
+def _ctc_loss(func: Any, log_probs: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+    """It moves its targets and lengths itself, by calls that do nothing on the CPU."""
+    place = place_of(log_probs)
+    args = tuple(_unseen_copy(arg, place) if isinstance(arg, Tensor) else arg for arg in args)
+    return func(log_probs, *args, **kwargs)
+
+
+def _unseen_copy(tensor: Tensor, place: int) -> Tensor:
+    with torch._C._DisableTorchDispatch():
+        return tensor if place_of(tensor) == place else copy_to(tensor, place)
 
 
 @handles(*FUNCTION_RULES)

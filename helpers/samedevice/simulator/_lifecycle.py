@@ -87,10 +87,10 @@ def ensure_gpus(count: int = 1, *, explain: bool = True) -> None:
     _check_count("count", count, "2")
     forced = os.environ.get("SAMEDEVICE_SIMULATE", "").lower() not in ("", "0", "false", "no")
     with _lock:
-        if not forced and not machine.running and torch.cuda.device_count() >= count:
-            if torch.cuda.is_available():
-                print(f"Using {_count(count, 'real GPU')}: {torch.cuda.get_device_name(0)}.")
-                return
+        real = not (forced or machine.running) and torch.cuda.is_available()
+        if real and torch.cuda.device_count() >= count:
+            print(f"Using {_count(count, 'real GPU')}: {torch.cuda.get_device_name(0)}.")
+            return
         previous, _for_notebook = _for_notebook, simulate(count, explain=explain).start()
         if previous is not None:
             previous.stop()

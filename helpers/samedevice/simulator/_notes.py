@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from .._callers import user_frames
 from .._tensors import REGISTERED, Found, Kind, find_tensors
+from ._machine import thread
 from ._marks import no_torch_function, storages
 from ._observers import Fault
 from ._origins import origin_of
@@ -38,11 +39,17 @@ def _describe(stray: Tensor, fault: Fault) -> tuple[str, str]:
         subject = "An unnamed tensor"
     if found is None and not stray.is_nested:
         subject += f" of shape {tuple(stray.shape)}"
-    text = f"{subject} is on {stray.device}, but {fault.operation} needs it on {fault.device}."
+    text = f"{subject} is on {stray.device}, but {_operation(fault)} needs it on {fault.device}."
     if (origin := origin_of(stray if found is None else found.tensor)) is not None:
         where = origin.location
         text += f"\n  It was {origin.verb} at {where}" + (f": {where.code}" if where.code else "")
     return text, _fix(found, owner, stray, fault)
+
+
+def _operation(fault: Fault) -> str:
+    """The function that the user called, rather than the operator inside it that failed."""
+    name = getattr(thread.call and thread.call[0], "__name__", fault.operation)
+    return "indexing" if name in ("__getitem__", "__setitem__") else name.strip("_")
 
 
 def _fix(found: Found | None, owner: object, stray: Tensor, fault: Fault) -> str:

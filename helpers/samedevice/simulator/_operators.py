@@ -25,7 +25,7 @@ from ._modes import DISPATCH_MODES, is_faking
 from ._places import CPU, NOWHERE
 from ._plans import Plan
 from ._random import draw
-from ._rules import HOST_RESULTS, judge
+from ._rules import HOST_RESULTS, has_rule, judge
 from ._rules.kernels import run_widened
 from ._transfers import route_gradient_back
 
@@ -119,25 +119,27 @@ def _run_unusual(func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str,
 def _run(plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if is_faking():
         return plan.run(*args, **kwargs)
-    if plan.composite:  # as under inference mode: its parts have the rules
-        with DISPATCH_MODES.holding(OPERATOR_MODE):
-            return plan.op._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
+    if plan.composite:  # as under inference mode
+        return _run_parts(plan, _Key.CompositeImplicitAutograd, args, kwargs)
     tensors = list(tensors_in((args, tuple(kwargs.values()))))
     if plan.takes_device and not plan.written:
         place = _place_of_new(plan, tensors, kwargs)
         if place is None:
             return plan.run(*args, **kwargs)
-        if plan.name == "lift_fresh" and place != CPU and not storage_of(args[0]).resizable():
+        if "sparse" in plan.name:  # it is built around its inputs
+            _place_of_result(plan, tensors, args, kwargs)
+        elif plan.name == "lift_fresh" and place != CPU and not storage_of(args[0]).resizable():
             args = (args[0].clone(),)  # it is borrowed from an array that stays on the host
         elif not tensors and place >= 0:
             _check_room(plan, args, kwargs, place)
     elif plan.view:
         place = read_place(tensors[0]) if tensors and not plan.written else CPU
+    elif plan.parts is not None and len(set(map(read_place, tensors))) > 1 and not has_rule(plan):
+        _route_gradients(tensors, max(map(read_place, tensors)))
+        return _run_parts(plan, plan.parts, args, kwargs)
     else:
         place = _place_of_result(plan, tensors, args, kwargs)
-    for tensor in tensors:
-        if tensor.requires_grad and (source := read_place(tensor)) not in (place, NOWHERE):
-            route_gradient_back(tensor, source)
+    _route_gradients(tensors, place)
     if plan.foreign and not plan.view and place >= 0:
         result = run_foreign(plan, args, kwargs, OPERATOR_MODE)
     elif plan.random:
@@ -146,6 +148,17 @@ def _run(plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = _run_kernel(plan, args, kwargs) if place >= 0 else plan.run(*args, **kwargs)
     _mark_results(plan, args, kwargs, result, place)
     return result
+
+
+def _run_parts(plan: Plan, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    with DISPATCH_MODES.holding(OPERATOR_MODE):
+        return plan.op._op_dk(key, *args, **kwargs)
+
+
+def _route_gradients(inputs: list[Tensor], place: int) -> None:
+    for tensor in inputs:
+        if tensor.requires_grad and (source := read_place(tensor)) not in (place, NOWHERE):
+            route_gradient_back(tensor, source)
 
 
 def _run_kernel(plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -205,11 +218,7 @@ def _mark_results(
         bound = plan.bind(args, kwargs)
         for tensor in tensors_in([bound.get(name) for name in plan.written]):
             _mark_written(plan, tensor, place)
-    if plan.name.startswith("_foreach_") and isinstance(result, list):
-        leaders = next(value for value in args if isinstance(value, list))
-        for leader, tensor in zip(leaders, result, strict=True):
-            mark_new(tensor, read_place(leader))
-    elif plan.name in HOST_RESULTS:
+    if plan.name in HOST_RESULTS:
         results = result if isinstance(result, tuple) else (result,)
         mark_new([r for i, r in enumerate(results) if i not in HOST_RESULTS[plan.name]], place)
     elif plan.returns_new:

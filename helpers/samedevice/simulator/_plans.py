@@ -8,6 +8,7 @@ import torch
 from ._rules.kernels import KERNELS
 
 _Key = torch._C.DispatchKey
+_EXPLICIT_KEYS = (_Key.CompositeExplicitAutograd, _Key.CompositeExplicitAutogradNonFunctional)
 _LAZY_KEYS = (_Key.Conjugate, _Key.Negative, _Key.ZeroTensor)
 _set_excluded = torch._C._dispatch_tls_set_dispatch_key_excluded
 _is_dispatched = torch._C._dispatch_has_kernel
@@ -31,7 +32,7 @@ def _with_lazy_tensors(run: Callable[..., Any]) -> Callable[..., Any]:
 
 class Plan:
     __slots__ = (
-        *("op", "run", "name", "full_name", "names", "written", "returns_new", "kernel"),
+        *("op", "run", "name", "full_name", "names", "written", "returns_new", "kernel", "parts"),
         *("view", "composite", "takes_device", "random", "resizes", "foreign", "plain"),
     )
 
@@ -55,6 +56,16 @@ class Plan:
         has_cpu_kernel = not dispatched or _has_kernel(op.name(), _Key.CPU)
         self.composite: bool = not has_cpu_kernel and _has_kernel(
             op.name(), _Key.CompositeImplicitAutograd
+        )
+        # Made of other operators too, but it reaches the mode whole. If its tensors are in several
+        # places, it is run from here to let those operators have their say.
+        self.parts = next(
+            (
+                key
+                for key in _EXPLICIT_KEYS
+                if namespace == "aten" and not has_cpu_kernel and _has_kernel(op.name(), key)
+            ),
+            None,
         )
         self.view: bool = not self.composite and (
             (op.is_view and self.name not in ("lift_fresh", "_nested_view_from_buffer"))

@@ -88,9 +88,9 @@ def route_gradient_back(tensor: Tensor, place: int) -> None:
 
     A leaf needs no hook: `.grad` brings its gradient home.
     """
-    node = tensor.grad_fn
+    node: Any = tensor.grad_fn
     if node is not None and torch.is_grad_enabled() and "samedevice" not in node.metadata:
-        node.metadata["samedevice"] = place  # type: ignore[index]
+        node.metadata["samedevice"] = place
         node.register_prehook(partial(_bring_gradients, place))
 
 

@@ -1,5 +1,7 @@
 """What `autocast("cuda")` casts each operator to, as listed in PyTorch's `ATen/autocast_mode.h`."""
 
+# ruff: noqa: SIM905
+
 LOWER_PRECISION = """
     _convolution.deprecated _convolution conv1d conv2d conv3d conv_tbc conv_transpose1d
     conv_transpose2d.input conv_transpose3d.input convolution prelu addmm addmv addr matmul
@@ -7,6 +9,13 @@ LOWER_PRECISION = """
     _thnn_fused_lstm_cell _thnn_fused_gru_cell lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell
     _scaled_dot_product_flash_attention scaled_dot_product_attention
 """.split()
+
+# cuDNN's recurrent kernel is cast too, but the CPU never reaches it.
+LOWER_PRECISION += [
+    f"{name}.{overload}"
+    for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")
+    for overload in ("input", "data")
+]
 
 FLOAT32 = """
     acos asin cosh erfinv exp expm1 log log10 log2 log1p reciprocal rsqrt sinh tan

@@ -51,6 +51,32 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, *_: Any, **__: Any) ->
         )
 
 
+def _meshgrid(*tensors: Any, **_: Any) -> None:
+    found = operands({"tensors": tensors})
+    if len({operand.place for operand in found}) > 1:
+        raise Refusal("meshgrid expects all tensors to have the same device", found)
+
+
+def _inner(input: Tensor, other: Tensor, **_: Any) -> None:
+    found = operands({"self": input, "other": other})
+    if len({operand.device.type for operand in found}) > 1:
+        raise Refusal(
+            f"Expected tensor to have {found[0].device.type} DeviceType, but got tensor with "
+            f"{found[1].device.type} DeviceType (while checking arguments for inner())",
+            found,
+        )
+
+
+def _take_along_dim(input: Tensor, indices: Tensor, *_: Any, **__: Any) -> None:
+    found = operands({"self": input, "indices": indices})
+    if len({operand.place for operand in found}) > 1:
+        raise Refusal(
+            f"Expected tensor to have {found[0].device} Device, but got tensor with "
+            f"{found[1].device} Device (while checking arguments for torch.take_along_dim():)",
+            found,
+        )
+
+
 def _pack_padded_sequence(input: Tensor, lengths: Tensor, *_: Any, **__: Any) -> None:
     for found in operands({"lengths": lengths}):
         if found.place != CPU:
@@ -85,6 +111,9 @@ FUNCTION_RULES: dict[Any, Callable[..., None]] = {
     **dict.fromkeys((torch._foreach_addcdiv, torch._foreach_addcdiv_), _foreach_with_scalars),
     **dict.fromkeys((torch._foreach_addcmul, torch._foreach_addcmul_), _foreach_with_scalars),
     **dict.fromkeys((torch.lstm_cell, torch.gru_cell), _recurrent_cell),
+    **dict.fromkeys((torch.inner, Tensor.inner), _inner),
+    torch._C._VariableFunctions.meshgrid: _meshgrid,  # type: ignore[attr-defined]
+    **dict.fromkeys((torch.take_along_dim, Tensor.take_along_dim), _take_along_dim),
     F.scaled_dot_product_attention: _attention,
     torch._pack_padded_sequence: _pack_padded_sequence,
 }

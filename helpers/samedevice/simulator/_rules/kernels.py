@@ -46,12 +46,33 @@ def _slow_when_narrow(run: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) -
 def _no_integers(cuda_name: str) -> Kernel:
     def kernel(run: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         dtype = args[0].dtype
-        if dtype in _INTEGERS and args[1].dtype is dtype and args[0].numel() and args[1].numel():
-            if args[0].layout is args[1].layout is torch.strided:
-                raise NotImplementedError(
-                    f"\"{cuda_name}\" not implemented for '{_INTEGERS[dtype]}'"
-                )
+        if dtype in _INTEGERS:
+            tensors = [value for value in args if isinstance(value, Tensor)]
+            if all(t.dtype is dtype and t.layout is torch.strided and t.numel() for t in tensors):
+                message = f"\"{cuda_name}\" not implemented for '{_INTEGERS[dtype]}'"
+                raise NotImplementedError(message)
         return _slow_when_narrow(run, args, kwargs)
+
+    return kernel
+
+
+def _by_way_of(wider: torch.dtype, *dtypes: torch.dtype, back: bool = True) -> Kernel:
+    """For dtypes that only CUDA's kernel takes."""
+
+    def kernel(run: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if (dtype := args[0].dtype) not in dtypes or "out" in kwargs:
+            return run(*args, **kwargs)
+        result = run(args[0].to(wider), *args[1:], **kwargs)
+        return result.to(dtype) if back else result
+
+    return kernel
+
+
+def _missing(name: str) -> Kernel:
+    def kernel(*_: Any) -> Any:
+        raise NotImplementedError(
+            f"Could not run 'aten::{name}' with arguments from the 'CUDA' backend."
+        )
 
     return kernel
 
@@ -61,5 +82,16 @@ KERNELS: dict[str, Kernel] = {
     **dict.fromkeys(("bmm", "baddbmm"), _no_integers("baddbmm_cuda")),
     **dict.fromkeys(("mv", "addmv"), _no_integers("addmv_impl_cuda")),
     **dict.fromkeys(("dot", "vdot"), _no_integers("dot")),
-    **dict.fromkeys(("convolution", "convolution_backward"), _slow_when_narrow),
+    "convolution": _no_integers("slow_conv2d_cuda"),
+    "convolution_backward": _slow_when_narrow,
+    "avg_pool2d": _no_integers("avg_pool2d_out_cuda_frame"),
+    "avg_pool3d": _no_integers("avg_pool3d_out_cuda"),
+    "max_pool2d_with_indices": _no_integers("max_pool2d_with_indices_out_cuda_frame"),
+    "max_pool3d_with_indices": _no_integers("max_pool3d_with_indices_out_frame"),
+    "abs": _by_way_of(torch.uint8, torch.bool),
+    "histc": _by_way_of(torch.float64, *_INTEGERS.keys() - {torch.bool}),
+    "trace": _by_way_of(torch.int64, torch.bool, back=False),
+    "histogram": _missing("histogram"),
+    "_histogramdd_from_bin_cts": _missing("_histogramdd_from_bin_cts"),
+    "_histogramdd_from_bin_tensors": _missing("_histogramdd_from_bin_tensors"),
 }

@@ -3,6 +3,8 @@
 A rule returns the place of the result, or raises a `Refusal` with CUDA's message.
 """
 
+# ruff: noqa: SIM905
+
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -30,20 +32,23 @@ CHECKED: dict[str, str] = json.loads((Path(__file__).parent / "checked.json").re
 # Elementwise operators whose kernels accept one 0-dim CPU tensor, and as which arguments.
 CPU_SCALARS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(
-        """add sub rsub mul div floor_divide remainder fmod eq ne lt le gt ge maximum minimum fmax
-        fmin atan2 bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift
-        __lshift__ __rshift__ __ilshift__ __irshift__ copysign xlogy special_xlog1py special_zeta
-        hypot gcd lcm heaviside igamma igammac ldexp""".split(),
+        """
+            add sub rsub mul div floor_divide remainder fmod eq ne lt le gt ge maximum minimum
+            fmax fmin atan2 bitwise_and bitwise_or bitwise_xor bitwise_left_shift
+            bitwise_right_shift __lshift__ __rshift__ __ilshift__ __irshift__ copysign xlogy
+            special_xlog1py special_zeta hypot gcd lcm igamma igammac ldexp
+        """.split(),
         ("self", "other"),
     ),
     **dict.fromkeys(("logical_and", "logical_or", "logical_xor"), ("other",)),
+    "heaviside": ("self", "values"),
     "pow": ("self", "exponent"),
     "lerp": ("weight",),
-    "binary_cross_entropy_with_logits": ("target", "weight", "pos_weight"),
 }
 
 # Arguments that the operator reads as numbers, or moves to where it needs them.
 ANYWHERE: dict[str, tuple[str, ...]] = {
+    "bernoulli": ("p",),
     "copy": ("src",),
     "fill": ("value",),
     "index_fill": ("value",),
@@ -55,10 +60,6 @@ ANYWHERE: dict[str, tuple[str, ...]] = {
     "_nested_from_padded": ("cpu_nested_shape_example",),
     "_nested_tensor_from_mask": ("mask",),
     "_nested_tensor_from_mask_left_aligned": ("mask",),
-    "slice_scatter": ("src",),
-    "select_scatter": ("src",),
-    "diagonal_scatter": ("src",),
-    "as_strided_scatter": ("src",),
 }
 
 # Results, by position, that stay on the CPU.
@@ -67,13 +68,6 @@ HOST_RESULTS: dict[str, tuple[int, ...]] = {
     "_nested_tensor_size": (0,),
     "_nested_tensor_strides": (0,),
     "_nested_tensor_storage_offsets": (0,),
-}
-
-# Operators without a CUDA kernel of their own, and the inner one that fails: its wrapper, and
-# its name for each of the outer arguments, in the order that it checks them.
-DELEGATES: dict[str, tuple[str, dict[str, str]]] = {
-    "embedding": ("wrapper_CUDA__index_select", {"weight": "self", "indices": "index"}),
-    "mv": ("wrapper_CUDA_addmv_", {"vec": "self", "self": "mat"}),
 }
 
 RULES: dict[str, Rule] = {}
@@ -95,15 +89,12 @@ def judge(plan: "Plan", arguments: Arguments) -> int:
 
 def _apply_rule(plan: "Plan", arguments: Arguments) -> int:
     name = _family(plan.name)
-    if name.startswith("_foreach_"):
-        return _foreach(plan, arguments)
-    if name in RULES:
-        return RULES[name](plan, arguments)
-    if name in DELEGATES:
-        wrapper, renamed = DELEGATES[name]
-        found = [each._replace(name=renamed[each.name]) for each in operands(arguments, *renamed)]
-        return generated_check(found, wrapper)
-    return _general_rule(plan, arguments)
+    return RULES.get(name, _general_rule)(plan, arguments)
+
+
+def has_rule(plan: "Plan") -> bool:
+    name = _family(plan.name)
+    return name in RULES or name in ANYWHERE or plan.full_name in CHECKED
 
 
 def _family(name: str) -> str:
@@ -148,6 +139,31 @@ def _batch_norm(plan: "Plan", arguments: Arguments) -> int:
     if uses_cudnn and torch.backends.cudnn.enabled and arguments.get("weight") is not None:
         return generated_check(found, "wrapper_CUDA__cudnn_batch_norm")
     return _general_rule(plan, arguments)
+
+
+@rule("mv")
+def _matrix_by_vector(plan: "Plan", arguments: Arguments) -> int:
+    """It makes its result where the vector is, and adds to that."""
+    found = operands({"self": arguments["vec"], "mat": arguments["self"]})
+    return generated_check([*operands(arguments, "out"), *found], "wrapper_CUDA_addmv_")
+
+
+@rule("block_diag")
+def _block_diag(plan: "Plan", arguments: Arguments) -> int:
+    found = operands(arguments)
+    for index, operand in enumerate(found):
+        if operand.place != found[0].place:
+            raise Refusal(
+                "torch.block_diag: input tensors must all be on the same device. Input 0 is on "
+                f"device {found[0].device} and input {index} is on device {operand.device}",
+                found,
+            )
+    return first_gpu(found)
+
+
+@rule("_sparse_coo_tensor_with_dims_and_tensors")
+def _sparse_tensor(plan: "Plan", arguments: Arguments) -> int:
+    return generated_check(operands(arguments), f"wrapper_SparseCUDA__{plan.name}")
 
 
 @rule("addcmul")
@@ -223,19 +239,6 @@ def _index_put(plan: "Plan", arguments: Arguments) -> int:
             raise Refusal(f"{message} for value tensor", found)
         iterator_check(found)
     return found[0].place if found else NOWHERE
-
-
-def _foreach(plan: "Plan", arguments: Arguments) -> int:
-    """One list may span devices: each position follows the rule for single tensors."""
-    name = _family(plan.name).removeprefix("_foreach_")
-    lists = {key: value for key, value in arguments.items() if isinstance(value, list)}
-    shared = {key: value for key, value in arguments.items() if key not in (*lists, "scalars")}
-    excused = {"other", "exponent", "weights", "weight", "tensor2"} | ({"self"} - {*plan.written})
-    if name != "copy":
-        for row in zip(*lists.values(), strict=False):
-            found = operands({**dict(zip(lists, row, strict=True)), **shared})
-            iterator_check(found, excused if name in (*CPU_SCALARS, "addcmul") else ())
-    return first_gpu(operands(arguments))
 
 
 @rule("_fused_adam", "_fused_adamw", "_fused_sgd", "_fused_adagrad")

@@ -122,13 +122,13 @@ def _wrap_register_hook(register_hook: Any) -> Any:
                 return hook(gradient)
             place = fixed if (owner := leaf()) is None else place_of(owner)
             result = hook(gradient := bring(gradient, place))
-            if isinstance(result, Tensor) and gradient is not None:
-                if place_of(result) != NOWHERE and result.is_cuda != gradient.is_cuda:
-                    message = (
-                        f"hook '{getattr(hook, '__name__', '<unknown>')}' has changed the type of "
-                        f"value (was {gradient.type()} got {result.type()})"
-                    )
-                    refuse(RuntimeError(message), "backward", [result], place)
+            placed = isinstance(result, Tensor) and place_of(result) != NOWHERE
+            if placed and gradient is not None and result.is_cuda != gradient.is_cuda:
+                message = (
+                    f"hook '{getattr(hook, '__name__', '<unknown>')}' has changed the type of "
+                    f"value (was {gradient.type()} got {result.type()})"
+                )
+                refuse(RuntimeError(message), "backward", [result], place)
             return result
 
         return register_hook(tensor, checked)

@@ -15,7 +15,6 @@ from .._patches import Patches
 from .._places import NOWHERE
 from .autograd import in_cpp
 
-
 _COLLECTIVES = (
     *("all_reduce", "all_gather", "all_gather_into_tensor", "all_to_all_single", "broadcast"),
     *("gather", "reduce", "reduce_scatter", "reduce_scatter_tensor", "scatter"),
@@ -74,10 +73,10 @@ def _wrap_collective(collective: Any) -> Any:
     def on_gpu_only(*args: Any, **kwargs: Any) -> Any:
         values = (*args, *kwargs.values())
         group = next((each for each in values if isinstance(each, dist.ProcessGroup)), None)
-        if _backend_asked_for(group) == "nccl":
-            if strays := [tensor for tensor in tensors_in(values) if tensor.is_cpu]:
-                error = RuntimeError("No backend type associated with device type cpu")
-                refuse(error, f"NCCL's {collective.__name__}", strays, current_gpu())
+        strays = [tensor for tensor in tensors_in(values) if tensor.is_cpu]
+        if strays and _backend_asked_for(group) == "nccl":
+            error = RuntimeError("No backend type associated with device type cpu")
+            refuse(error, f"NCCL's {collective.__name__}", strays, current_gpu())
         return collective(*args, **kwargs)
 
     return on_gpu_only
@@ -103,12 +102,12 @@ def _placeless(function: Any) -> Any:
 
 def _wrap_sync_batch_norm(forward: Any) -> Any:
     def unless_syncing(module: Any, input: torch.Tensor) -> torch.Tensor:
-        if module.training and input.is_cuda and dist.is_initialized():
-            if dist.get_world_size(module.process_group) > 1:
-                raise NotImplementedError(
-                    "SyncBatchNorm cannot be simulated across processes: its kernels exist only "
-                    "for CUDA. Use BatchNorm while simulating, or run this on real GPUs."
-                )
+        syncs = module.training and input.is_cuda and dist.is_initialized()
+        if syncs and dist.get_world_size(module.process_group) > 1:
+            raise NotImplementedError(
+                "SyncBatchNorm cannot be simulated across processes: its kernels exist only for "
+                "CUDA. Use BatchNorm while simulating, or run this on real GPUs."
+            )
         return forward(module, input)
 
     return unless_syncing

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from .._machine import current_gpu, machine, place_named
 from .._patches import Patches
-from .._transfers import move
 
 _NAMES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
 
@@ -32,7 +31,7 @@ class _CudaType(type):
             if not isinstance(given, cls):
                 raise TypeError(f"expected torch.cuda.{cls.__name__} (got {given.type()})")
             return given.view_as(given)
-        return move(cls.on_cpu(*args), place)
+        return cls.on_cpu(*args).cuda(place)
 
 
 def _stand_in(name: str) -> _CudaType:

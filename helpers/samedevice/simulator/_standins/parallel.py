@@ -15,7 +15,8 @@ from .._transfers import copy_to
 
 
 def _send(tensor: Tensor, place: int) -> Tensor:
-    return tensor if place_of(tensor) == place else copy_to(tensor, place, non_blocking=True)
+    with no_torch_function():
+        return tensor if read_place(tensor) == place else copy_to(tensor, place, non_blocking=True)
 
 
 def _scatter(

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._faults import hide_own_frames, refuse
 from .._machine import device_at, thread
-from .._marks import no_torch_function, place_of, read_place, real_device
+from .._marks import no_torch_function, place_of, read_place, real_device, storages
 from .._patches import Patches
 from .._places import CPU, NOWHERE
 from .._transfers import bring
@@ -33,7 +33,7 @@ def _grad(tensor: Tensor) -> Tensor | None:
         gradient = _get_grad(tensor)
         if gradient is None or (place := read_place(tensor)) == read_place(gradient):
             return gradient
-        if getattr(gradient, "_stays", False):
+        if any(hasattr(storage, "_stays") for storage in storages(gradient)):
             return gradient
         gradient = bring(gradient, place)
         _set_grad(tensor, gradient)
