@@ -11,6 +11,7 @@ from lessons.notebooks import FOLDER, cells_of
 import samedevice
 from samedevice.course import check_project, load_project, run_python
 
+LESSON = FOLDER / "10_capstone.ipynb"
 LIST = "[nn.Linear(width, width) for _ in range(2)]"
 POSITION = "torch.linspace(-1, 1, 8).view(8, 1)"
 ONE_LEVEL = "{k: v.to(device) if torch.is_tensor(v) else v for k, v in batch.items()}"
@@ -62,7 +63,7 @@ FALSE_REPAIRS = {
 
 @pytest.fixture(scope="module")
 def lesson_files():
-    cells = [cell.source for cell in cells_of(FOLDER / "10_capstone.ipynb", "code")]
+    cells = [cell.source for cell in cells_of(LESSON, "code")]
     saved = [cell.partition("\n") for cell in cells if cell.startswith("%%writefile ")]
     return {magic.split()[1]: text + "\n" for magic, _, text in saved}
 
@@ -117,14 +118,27 @@ def test_a_false_repair_does_not_count(project, name):
     assert check_project(project(*all_but(number), *edits)).remaining == (number,)
 
 
+def run_in_ci(folder, tests):
+    (folder / "test_devices.py").write_text(tests)
+    package = Path(samedevice.__file__).parent
+    shutil.copytree(package, folder / "device_tools", dirs_exist_ok=True)
+    command = "-m pytest -qx --color=no --disable-plugin-autoload"
+    return run_python(command, folder=folder, allow=(0, 1)).splitlines()[-1]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [None, *REPAIRS])
-def test_the_lessons_ci_tests_pass_only_with_no_fault_left(project, lesson_files, number):
-    folder = project(*all_but(number))
-    (folder / "test_devices.py").write_text(lesson_files["test_devices.py"])
-    shutil.copytree(Path(samedevice.__file__).parent, folder / "device_tools")
-    report = run_python("-m pytest -qx --disable-plugin-autoload", folder=folder, allow=(0, 1))
-    assert ("1 failed" if number else "4 passed") in report.splitlines()[-1]
+@pytest.mark.parametrize("number", REPAIRS)
+def test_the_lessons_ci_tests_catch_each_fault_by_itself(project, lesson_files, number):
+    assert "1 failed" in run_in_ci(project(*all_but(number)), lesson_files["test_devices.py"])
+
+
+@pytest.mark.slow
+def test_the_suggested_fifth_test_catches_what_the_four_miss(project, lesson_files):
+    prose = "".join(cell.source for cell in cells_of(LESSON, "markdown"))
+    tests = lesson_files["test_devices.py"] + prose.split("```python")[1].split("```")[0]
+    number, edits = FALSE_REPAIRS["a parameter"]
+    assert "1 failed, 4 passed" in run_in_ci(project(*all_but(number), *edits), tests)
+    assert "5 passed" in run_in_ci(project(*all_but(None)), tests)
 
 
 def test_a_typing_error_speaks_for_itself(project):

@@ -30,7 +30,7 @@ def runs_on_the_cpu(project: Project) -> None:
     project.train_epoch(model, optimizer, _batches(project, 1), "cpu")
     project.evaluate(model, _batches(project, 1), "cpu")
     with tempfile.TemporaryDirectory() as folder:
-        project.save(model, Path(folder, "reader.pt"))
+        project.save(project.Reader(), Path(folder, "reader.pt"))
         project.load(Path(folder, "reader.pt"))
 
 
