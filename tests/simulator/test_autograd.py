@@ -177,3 +177,25 @@ def test_optimizer_and_clipping_span_gpus():
         return torch.stack([weight.cpu() for weight in weights])
 
     assert torch.allclose(train("cuda:0", "cuda:1", "cpu", "cuda:0"), train(*["cpu"] * 4))
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+def test_saved_tensors_can_be_kept_on_the_cpu(pinned):
+    weight = leaf("cuda", 1024)
+    with torch.autograd.graph.save_on_cpu(pin_memory=pinned):
+        loss = weight.exp().sum()
+    assert torch.cuda.memory_allocated() == 4096 + 512
+    loss.backward()
+    assert torch.equal(weight.grad, weight.exp())
+
+
+def test_vectorized_jacobian():
+    point = leaf("cuda:1")
+    jacobian = torch.autograd.functional.jacobian(lambda x: x[1:].sin(), point, vectorize=True)
+    assert torch.allclose(jacobian, point.cos().diag()[1:])
+
+
+def test_complex_kernels_that_conjugate_inside():
+    matrix = torch.randn(3, 2, dtype=torch.complex64, device="cuda")
+    identity = torch.eye(2, dtype=matrix.dtype, device="cuda")
+    assert torch.allclose(torch.linalg.pinv(matrix) @ matrix, identity, atol=1e-3)

@@ -93,3 +93,28 @@ def test_an_operator_written_in_python_is_checked():
     assert shift(torch.ones(3).cuda(1), False).device == torch.device("cuda:1")
     with pytest.raises(RuntimeError, match="same device"):
         shift(torch.ones(3).cuda(), True)
+
+
+def test_attention_on_a_backend_that_only_cuda_has():
+    x = torch.rand(1, 1, 4, 8)
+    expected = nn.functional.scaled_dot_product_attention(x, x, x)
+    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.EFFICIENT_ATTENTION):
+        result = nn.functional.scaled_dot_product_attention(*[x.cuda()] * 3)
+    assert torch.allclose(result.cpu(), expected, atol=1e-6)
+
+
+def test_gpu_memory_is_not_shared_with_other_libraries():
+    assert not hasattr(torch.ones(1).cuda(), "__cuda_array_interface__")
+    with pytest.raises(BufferError, match="cannot be simulated"):
+        torch.ones(1).cuda().__dlpack__()
+
+
+@pytest.mark.filterwarnings("ignore:.*Profiler clears events")
+def test_the_profiler_says_that_it_times_the_cpu():
+    kinds = [torch.profiler.ProfilerActivity.CPU, torch.profiler.ProfilerActivity.CUDA]
+    with (
+        pytest.warns(UserWarning, match="only CPU time"),
+        torch.profiler.profile(activities=kinds) as profile,
+    ):
+        torch.ones(2).cuda().sin()
+    assert "aten::sin" in profile.key_averages().table()

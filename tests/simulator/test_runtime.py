@@ -208,3 +208,9 @@ def test_recurrent_layers_under_autocast(kind):
         output, _ = recurrent(linear(torch.ones(2, 1, 3).cuda()))
     output.sum().backward()
     assert (output.dtype, recurrent.weight_ih_l0.grad.dtype) == (torch.float16, torch.float32)
+
+
+@simulate()
+def test_a_result_too_large_for_the_host_as_well():
+    with pytest.raises(torch.OutOfMemoryError):
+        torch.ones(1).cuda().expand(2**48).exp()

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._device import _device_constructors
 
 from ._faults import refuse
@@ -269,3 +270,12 @@ def _checked(func: Any, /, *args: Any, **kwargs: Any) -> Any:
         return copy_to(value, place) if stray and place_of(value) != place else value
 
     return func(*mended(args), **{name: mended(value) for name, value in kwargs.items()})
+
+
+@handles(torch.nn.functional.scaled_dot_product_attention)
+def _attention(func: Any, /, *args: Any, **kwargs: Any) -> Tensor:
+    query = args[0] if args else kwargs["query"]
+    if query.is_cuda and not torch.backends.cuda.math_sdp_enabled():
+        with sdpa_kernel(SDPBackend.MATH):  # in place of a backend that only CUDA has
+            return _checked(func, *args, **kwargs)
+    return _checked(func, *args, **kwargs)

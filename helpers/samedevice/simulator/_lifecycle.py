@@ -13,7 +13,7 @@ from ._support import check_private_names
 
 _lock = threading.RLock()
 _installed = ExitStack()
-_covered: dict[int, ExitStack] = {}  # by thread
+_own = threading.local()  # `cover`: what starting has changed on this thread
 _for_notebook: "Simulation | None" = None
 
 
@@ -113,7 +113,7 @@ def _add(settings: Settings) -> None:
         check_private_names()
     # Imported only now, so that a missing private name is met by the check above.
     from ._standins import install
-    from ._threads import covering_this_thread
+    from ._threads import covering_this_thread, is_covered
     from ._traffic import wrappers_lifted
 
     try:
@@ -122,9 +122,9 @@ def _add(settings: Settings) -> None:
                 _installed.enter_context(install())
             machine.nested.append(settings)
             _apply_settings()
-        if threading.get_ident() not in _covered:
-            _covered[threading.get_ident()] = cover = ExitStack()
-            cover.enter_context(covering_this_thread())
+        if not is_covered():
+            _own.cover = ExitStack()
+            _own.cover.enter_context(covering_this_thread())
     except BaseException:
         _remove(settings)
         raise
@@ -140,7 +140,7 @@ def _remove(settings: Settings) -> None:
         return
     # Only a thread itself can leave its modes. On other threads they do nothing from now on.
     machine.running = False
-    _covered.pop(threading.get_ident(), ExitStack()).close()
+    vars(_own).pop("cover", ExitStack()).close()
     with wrappers_lifted():
         stale_reads.follow_settings()
         _installed.close()

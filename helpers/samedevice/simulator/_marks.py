@@ -63,7 +63,9 @@ def read_place(tensor: Tensor) -> int:
     except RuntimeError:
         pass  # a sparse tensor has no storage of its own
     found = storages(tensor)
-    return found[0]._mark.gpu.place if found else CPU
+    if found:
+        return found[0]._mark.gpu.place
+    return NOWHERE if _functorch.is_legacy_batchedtensor(tensor) else CPU  # it cannot be unwrapped
 
 
 def place_of(tensor: Tensor) -> int:

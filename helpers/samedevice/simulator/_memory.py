@@ -32,10 +32,13 @@ class Gpu:
     def reserved(self, in_use: int) -> int:
         return min(-(-in_use // SEGMENT) * SEGMENT, max(self.capacity, in_use))
 
+    def has_room(self, nbytes: int) -> bool:
+        return self.allocated + nbytes <= self.capacity * self.fraction
+
     def check_room(self, nbytes: int) -> None:
-        if nbytes and self.allocated + nbytes > self.capacity * self.fraction:
+        if nbytes and not self.has_room(nbytes):
             gc.collect()  # so that the verdict does not depend on when the collector last ran
-            if self.allocated + nbytes > self.capacity * self.fraction:
+            if not self.has_room(nbytes):
                 raise self.out_of_memory(nbytes)
 
     def out_of_memory(self, nbytes: int) -> torch.OutOfMemoryError:

@@ -1,6 +1,7 @@
 """The dispatch mode: check each operator's inputs, run it on the CPU, and mark its outputs."""
 
 import math
+import re
 from typing import Any
 
 import torch
@@ -64,7 +65,7 @@ class OperatorMode(TorchDispatchMode):
                     return plan.run(*args, **kwargs)
                 if place is None or place < CPU or plan.name in HOST_RESULTS:
                     return _run(plan, args, kwargs)
-                result = _run_kernel(plan, args, kwargs)
+                result = _run_kernel(plan, args, kwargs, place)
                 if type(result) is Tensor and result.layout is _STRIDED:
                     storage: Any = storage_of(result)
                     if storage._mark is UNMARKED:
@@ -145,7 +146,7 @@ def _run(plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     elif plan.random:
         result = draw(plan.run, args, kwargs, place)
     else:
-        result = _run_kernel(plan, args, kwargs) if place >= 0 else plan.run(*args, **kwargs)
+        result = _run_kernel(plan, args, kwargs, place) if place >= 0 else plan.run(*args, **kwargs)
     _mark_results(plan, args, kwargs, result, place)
     return result
 
@@ -161,12 +162,15 @@ def _route_gradients(inputs: list[Tensor], place: int) -> None:
             route_gradient_back(tensor, source)
 
 
-def _run_kernel(plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _run_kernel(plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any], place: int) -> Any:
     try:
         if plan.kernel is not None:
             return plan.kernel(plan.run, args, kwargs)
         return plan.run(*args, **kwargs)
     except RuntimeError as error:
+        wanted = re.search(r"DefaultCPUAllocator.*you tried to allocate (\d+) bytes", str(error))
+        if wanted and not machine.gpus[place].has_room(int(wanted[1])):
+            raise machine.gpus[place].out_of_memory(int(wanted[1])) from None
         if plan.written or not str(error).endswith(("for 'Half'", "for 'BFloat16'")):
             raise
     return run_widened(plan.run, args, kwargs)  # CUDA has more 16-bit kernels than the CPU

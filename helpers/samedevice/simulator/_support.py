@@ -23,6 +23,7 @@ PRIVATE_NAMES = {
         *("_get_torch_function_state", "_set_torch_function_state", "_TorchFunctionState"),
         *("_has_torch_function", "_has_torch_function_unary", "_has_torch_function_variadic"),
         *("_functorch.get_unwrapped", "_functorch.is_functorch_wrapped_tensor"),
+        *("_functorch.is_legacy_batchedtensor", "_VariableFunctions.meshgrid"),
         *("_only_lift_cpu_tensors", "_set_only_lift_cpu_tensors"),
         *("_nn._parse_to", "Generator._cdata"),
     ),

@@ -13,6 +13,10 @@ _C = torch._C
 _AUTOCAST = _C.DispatchKey.AutocastCUDA
 
 
+def is_covered() -> bool:
+    return DISPATCH_MODES.holds(OPERATOR_MODE)
+
+
 @contextmanager
 def covering_this_thread() -> Iterator[None]:
     lifted = _C._only_lift_cpu_tensors()

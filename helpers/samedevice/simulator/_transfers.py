@@ -69,7 +69,7 @@ def bring(tensor: Any, place: int) -> Any:
     if not isinstance(tensor, Tensor) or place == NOWHERE:
         return tensor
     settle(tensor, place)
-    return tensor if place_of(tensor) == place else _copy_gradient(tensor, place)
+    return tensor if place_of(tensor) in (place, NOWHERE) else _copy_gradient(tensor, place)
 
 
 def _copy_gradient(gradient: Tensor, place: int) -> Tensor:

@@ -22,12 +22,13 @@ from . import (
     sync_debug,
     tensor,
     threads,
+    unsupported,
 )
 
 _PARTS = (
     *(storage, tensor, functionals, autograd, autocast, legacy_types),
     *(cuda, cuda_memory, streams, generators, sync_debug, stale_reads),
-    *(threads, processes, parallel, distributed, compilers, export),
+    *(threads, processes, parallel, distributed, compilers, export, unsupported),
 )
 
 

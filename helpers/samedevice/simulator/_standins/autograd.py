@@ -18,7 +18,7 @@ from .._marks import no_torch_function, place_of
 from .._modes import FUNCTION_MODES
 from .._patches import Patches
 from .._places import CPU, NOWHERE
-from .._transfers import bring
+from .._transfers import bring, targeting
 
 
 @contextmanager
@@ -136,7 +136,22 @@ def _wrap_register_hook(register_hook: Any) -> Any:
     return register
 
 
+def _wrap_saved_tensor_hooks(push_hooks: Any) -> Any:
+    """The packing hook is called from inside an operator, where the function mode is off."""
+
+    def push(pack: Any, unpack: Any) -> None:
+        @wraps(pack)
+        def pack_with_mode(tensor: Tensor) -> Any:
+            with FUNCTION_MODES.holding(CALL_MODE), targeting(None):
+                return pack(tensor)
+
+        push_hooks(pack_with_mode, unpack)
+
+    return push
+
+
 def install(patches: Patches) -> None:
+    patches.wrap(torch._C._autograd, "_push_saved_tensors_default_hooks", _wrap_saved_tensor_hooks)
     patches.wrap(Tensor, "register_hook", _wrap_register_hook)
     patches.wrap(torch.autograd, "_engine_run_backward", _wrap_engine)
     patches.wrap(Function, "apply", _wrap_forward)

@@ -1,10 +1,7 @@
-"""What would run GPU code of its own: each runs eagerly instead, or says that it cannot run."""
+"""`torch.compile` and TorchScript, whose code would not see where tensors are."""
 
-import os
-import sys
-from collections.abc import Callable
 from functools import wraps
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
@@ -13,16 +10,6 @@ from .._marks import place_of, settle, tensors_in
 from .._patches import Patches
 from .._places import CPU
 from .autograd import in_cpp
-
-
-def _cannot(what: str) -> Callable[..., NoReturn]:
-    def refuse(*_: Any, **__: Any) -> NoReturn:
-        raise NotImplementedError(
-            f"{what} cannot be simulated: the simulated GPU runs only operators that have a CPU "
-            "kernel. Take a path through your code without them, or run it on a real GPU."
-        )
-
-    return refuse
 
 
 def _wrap_compile(compile: Any) -> Any:
@@ -61,12 +48,3 @@ def install(patches: Patches) -> None:
     patches.wrap(torch, "compile", _wrap_compile)
     for script in (torch._C.ScriptFunction, torch._C.ScriptMethod):
         patches.wrap(script, "__call__", _wrap_script_call)
-    patches.replace(torch.cuda.CUDAGraph, __new__=_cannot("CUDA graphs"))
-    patches.replace(torch.cuda, make_graphed_callables=_cannot("CUDA graphs"))
-    patches.replace(torch.cuda, _compile_kernel=_cannot("Custom CUDA kernels"))
-    patches.replace("torch.cuda.jiterator._JittedFunction", __call__=_cannot("Custom CUDA kernels"))
-    if "triton" in sys.modules:  # importing torch._dynamo has loaded it, if it is installed
-        patches.replace("triton.runtime.jit.JITFunction", run=_cannot("Triton kernels"))
-        patches.replace("triton.runtime.autotuner.Autotuner", run=_cannot("Triton kernels"))
-    if "USE_HUB_KERNELS" not in os.environ:  # or transformers would fetch GPU kernels
-        patches.set_item(os.environ, "USE_HUB_KERNELS", "NO")

@@ -96,6 +96,7 @@ def install(patches: Patches) -> None:
     patches.set(torch.cuda, _get_device_properties=_properties)
     # device_count() caches its answer here, but the count changes when simulations nest.
     patches.replace(torch.cuda, _cached_device_count=None)
+    patches.wrap(torch, "get_device_module", lambda get: lambda device=None: get(device or "cuda"))
     patches.replace(torch.backends.cudnn, is_acceptable=lambda tensor: False)
     patches.replace(torch.cuda.nvtx, _nvtx=_Silent())
 

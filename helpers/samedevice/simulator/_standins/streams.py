@@ -131,11 +131,10 @@ def install(patches: Patches) -> None:
     def make_event(device: Any = None, **options: Any) -> Event:
         return Event(**options)
 
-    patches.replace(
-        torch.cuda,
-        Stream=_for_any_device(torch.cuda.Stream, Stream, Stream),
-        Event=_for_any_device(torch.cuda.Event, Event, Event),
-    )
+    stream = _for_any_device(torch.cuda.Stream, Stream, Stream)
+    event = _for_any_device(torch.cuda.Event, Event, Event)
+    for module in (torch.cuda, torch.cuda.streams):
+        patches.replace(module, Stream=stream, Event=event)
     patches.replace(
         torch,
         Stream=_for_any_device(torch.Stream, Stream, Stream),

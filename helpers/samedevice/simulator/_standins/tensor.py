@@ -76,13 +76,6 @@ def _set_storage(tensor: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
     return _Base.set_(tensor, *args, **kwargs)
 
 
-def _no_cuda_pointer(tensor: Tensor) -> Any:
-    raise AttributeError(
-        "A simulated tensor has no __cuda_array_interface__: libraries that run their own CUDA "
-        "kernels cannot be simulated. Run this part on a real GPU."
-    )
-
-
 def install(patches: Patches) -> None:
     torch.overrides.get_default_nowrap_functions()  # cached for good, so from the real `.grad`
     patches.replace(
@@ -93,6 +86,5 @@ def install(patches: Patches) -> None:
         grad=property(_grad, _assign_grad, lambda tensor: _assign_grad(tensor, None)),
         get_device=_get_device,
         set_=_set_storage,
-        __cuda_array_interface__=property(_no_cuda_pointer),
     )
     patches.replace(torch, get_device=lambda input: _get_device(input))
