@@ -25,6 +25,10 @@ def test_attempt_passes_arguments_and_is_true_on_success():
         (ValueError("first\nadvice"), "ValueError: first"),
         (RuntimeError("Errors:\n\tone. \n\ttwo."), "RuntimeError: Errors: one. two."),
         (StopIteration(), "StopIteration"),
+        (
+            NameError("Caught NameError.\nTraceback:\nNameError: no 'b'. Did you mean: 'a'?"),
+            "Caught NameError. NameError: no 'b'",
+        ),
     ],
 )
 def test_attempt_reports_an_error_on_one_line(error, line):

@@ -32,10 +32,14 @@ def work_every_control():
     explorers = [thing for thing in gc.get_objects() if type(thing) is Explorer]
     assert explorers, "The lesson has no widget."
     for explorer in explorers:
+        # Called directly, the callback runs once a combination, not once a changed control.
+        for control in explorer.controls.values():
+            control.unobserve(explorer._run, names="value")
         seen = set()
         for settings in itertools.product(*map(settings_of, explorer.controls.values())):
             for control, trait, value in settings:
                 setattr(control, trait, value)
+            explorer._run()
             shown = explorer.output.outputs
             errors = [output["text"] for output in shown if output.get("name") == "stderr"]
             assert shown and not errors, f"{settings} shows {errors or 'nothing'}"

@@ -35,7 +35,8 @@ def _one_line(error: Exception) -> str:
         # DataParallel and DataLoader quote a whole traceback, whose cause comes last.
         name = type(error).__name__
         causes = [line for line in rest if line.partition(":")[0].endswith(name)]
-        return f"{first} {(causes or rest)[-1]}"
+        # Only some versions of Python add a suggestion, and stored outputs must suit all.
+        return f"{first} {(causes or rest)[-1].partition('. Did you mean')[0]}"
     if rest and first.endswith(":"):
         first = " ".join(line.strip() for line in [first, *rest])
     return f"{type(error).__name__}: {first}" if first else type(error).__name__
