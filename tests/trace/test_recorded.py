@@ -47,6 +47,8 @@ def test_counts(two_gpus, case):
 
 @pytest.mark.parametrize("case", list(with_misses(CASES)))
 def test_order_and_bytes(two_gpus, case):
+    if "quantile" in case["code"] and torch.__version__ < "2.13":
+        pytest.skip("this version's quantile reads a value back, and the recorded one does not")
     assert steps_of(run_traced(case)) == case["steps"]
 
 

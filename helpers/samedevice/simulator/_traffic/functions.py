@@ -57,7 +57,7 @@ def _cross_entropy(
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
 ) -> Steps:
-    """It selects the weights by a mask, but not under a dispatch mode."""
+    """It selects the weights by a mask, which under a dispatch mode it would not."""
     weighted_mean = weight is not None and reduction == _MEAN
     if weighted_mean and label_smoothing > 0 and not target.is_floating_point():
         yield from read_back(target, 4, "cross_entropy")

@@ -37,7 +37,8 @@ class CallWatcher(TorchFunctionMode):
             if not listeners or is_faking():
                 return func(*args, **kwargs)
             if (rule := WHOLE_CALLS.get(func)) is not None:
-                return run_as_whole(func, rule, args, kwargs)
+                with _operators_unwatched():
+                    return run_as_whole(func, rule, args, kwargs)
             if func in TAKE_DATA:
                 announce(read_elements(*args, *kwargs.values()), func.__name__)
             return func(*args, **kwargs)
@@ -114,16 +115,32 @@ def _belongs_beneath(mode: object) -> bool:
     return mode is CALL_MODE or mode is OPERATOR_MODE or isinstance(mode, DeviceContext)
 
 
-@contextmanager
-def _holding(stack: ModeStack, mode: object) -> Iterator[None]:
-    if stack.holds(mode):
-        yield
-        return
+def _insert(stack: ModeStack, mode: object) -> None:
     above = []
     while stack.size() and not _belongs_beneath(stack.at(stack.size() - 1)):
         above.append(stack.pop())
     for each in (mode, *reversed(above)):
         stack.push(each)
+
+
+@contextmanager
+def _operators_unwatched() -> Iterator[None]:
+    """Under a dispatch mode CUDA's `ctc_loss` takes a path that refuses lengths on the CPU."""
+    held = DISPATCH_MODES.holds(OPERATOR_WATCHER)
+    DISPATCH_MODES.remove(OPERATOR_WATCHER)
+    try:
+        yield
+    finally:
+        if held:
+            _insert(DISPATCH_MODES, OPERATOR_WATCHER)
+
+
+@contextmanager
+def _holding(stack: ModeStack, mode: object) -> Iterator[None]:
+    if stack.holds(mode):
+        yield
+        return
+    _insert(stack, mode)
     try:
         yield
     finally:
