@@ -36,7 +36,9 @@ def test_an_instructors_assertion_keeps_its_message():
 def test_a_traceback_would_quote_the_check_so_jupyter_gets_none():
     with pytest.raises(AssertionError) as failure:
         check("01.2", nn.Identity)
-    assert failure.value._render_traceback_() == [f"✗ {failure.value}"]
+    shown = "\n".join(failure.value._render_traceback_())
+    assert shown.split() == f"✗ {failure.value}".split()
+    assert max(map(len, shown.splitlines())) <= 100 < len(str(failure.value))
     assert failure.value.__context__ is None
 
 

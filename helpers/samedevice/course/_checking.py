@@ -4,6 +4,7 @@ import ctypes
 import logging
 import re
 import sys
+import textwrap
 import threading
 import traceback
 import warnings
@@ -18,6 +19,7 @@ from ..simulator import simulate
 TIME_LIMIT = 60  # seconds; a check needs one or two, so only an endless loop gets here
 DEVICE_ERROR = r"cuda\b|CUDA"
 _MAX_ERROR_LENGTH = 400
+_WIDTH = 96
 
 
 class CheckFailed(AssertionError):
@@ -25,7 +27,11 @@ class CheckFailed(AssertionError):
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of a traceback, which would quote the check's own code.
-        return [f"✗ {self}"]
+        # Left to itself, JupyterLab would break long lines in mid-word.
+        return [
+            textwrap.fill(line, _WIDTH, subsequent_indent=" " * (6 if line[:1] == " " else 2))
+            for line in f"✗ {self}".splitlines()
+        ]
 
 
 class _OutOfTime(BaseException):

@@ -8,9 +8,10 @@ TOTAL = "total = features.sum(dim=0)"
 
 ANSWERS = {
     "06.1": [
-        right({": 4,": ": 7 - 3,"}),
-        wrong("How many rows", {": 4,": ": 7,"}),
-        wrong("Which object is `self`", {'"assigned": 0': '"assigned": 4'}),
+        right({": 21,": ": sum(range(7)),"}),
+        wrong("Which readings does it get", {'"highest": 3': '"highest": 6'}),
+        wrong("in the last replica", {": 1,": ": 3,"}),
+        wrong("Which object is `self`", {"False": "True"}),
     ],
     "06.2": [
         right(

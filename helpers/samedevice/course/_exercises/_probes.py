@@ -96,13 +96,14 @@ def tour(model: nn.Module, *inputs: Any) -> Tensor:
     return expected
 
 
-def run_in_parallel(model: nn.Module, *inputs: Any) -> Any:
+def require_in_parallel(model: nn.Module, expected: Tensor, *inputs: Any) -> None:
     advice = (
         "Each replica runs on its own GPU, with copies of the registered tensors. The copies are "
         "plain attributes, so a replica's `parameters()` is empty."
     )
     with step("calling your model under DataParallel on two GPUs", advice):
-        return nn.DataParallel(model.to("cuda:0"))(*inputs)
+        output = nn.DataParallel(model.to("cuda:0"))(*inputs)
+    require(close(output, expected), "Under DataParallel, the model gives other values.")
 
 
 def saved(state: Any) -> io.BytesIO:

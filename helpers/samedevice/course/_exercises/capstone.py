@@ -59,10 +59,7 @@ def the_model(Turbine: Any) -> None:
             x = block(x).tanh()
         expected = model.head(torch.linspace(0, 1, 60).softmax(dim=0) @ x + sites(batch["site"]))
     require(probes.close(scores, expected), "The model no longer computes what it was meant to.")
-    require(
-        probes.close(probes.run_in_parallel(model, batch), expected),
-        "Under DataParallel, the model gives other scores.",
-    )
+    probes.require_in_parallel(model, expected, batch)
 
     served = probes.reload(model, Turbine(torch.ones(4)))
     require(
@@ -135,11 +132,13 @@ def _check_epoch(train_epoch: Any, device: str) -> None:
 
 @exercise("10.4", "That test needs no GPU, so it can run on every change.", gpus=1)
 def the_guard(guard: Any) -> None:
+    batch = _batch()
+    del batch["name"]  # DataParallel does not split it, and a strict test may rightly object
     for Model in SOUND:
         advice = "A test that fails on sound code is soon switched off."
         with step(f"guarding a sound model, which has {Model.has}", advice):
-            guard(Model, _batch())
-    missed = [Model.has for Model in FAULTY if not probes.raises(guard, Model, _batch())]
+            guard(Model, dict(batch))
+    missed = [Model.has for Model in FAULTY if not probes.raises(guard, Model, dict(batch))]
     require(
         not missed,
         f"Your test caught {len(FAULTY) - len(missed)} of {len(FAULTY)} faulty models. It raised "

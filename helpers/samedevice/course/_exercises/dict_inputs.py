@@ -101,8 +101,7 @@ def reviewer(Reviewer: Any) -> None:
             scores = model({"tokens": tokens, "lengths": lengths})
         probes.require_tensor(scores, device, f"With the model on {device}, the output")
         require(probes.close(scores, expected), "The scores should be those of the mean word.")
-    scores = probes.run_in_parallel(model, {"tokens": tokens, "lengths": lengths})
-    require(probes.close(scores, expected), "Under DataParallel, the scores are different.")
+    probes.require_in_parallel(model, expected, {"tokens": tokens, "lengths": lengths})
 
 
 class _Classifier(nn.Module):

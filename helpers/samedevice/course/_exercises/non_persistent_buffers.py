@@ -67,10 +67,7 @@ def summariser(Summariser: Any) -> None:
         "A server built the model with placeholder word counts and loaded the checkpoint. It "
         "gives other answers: something that the code cannot rebuild was not saved.",
     )
-    require(
-        probes.close(probes.run_in_parallel(model, tokens), expected),
-        "Under DataParallel, the model gives other answers.",
-    )
+    probes.require_in_parallel(model, expected, tokens)
 
 
 def _stage(**constants: Tensor) -> nn.Module:

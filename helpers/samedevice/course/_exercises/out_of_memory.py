@@ -20,7 +20,7 @@ def cost_of_keeping(prediction: Any, experiment: Experiment) -> None:
     nudges = {
         "mean": "You could still call backward on it. What would that need?",
         "mean, on the CPU": "Gradients can travel back through a copy.",
-        "mean, detached": "It has no graph, and memory of its own. Round down.",
+        "mask": "Can a gradient flow through a comparison? How large is the result itself?",
         "row, detached": "Indexing a row copies nothing. Whose memory does the row use?",
         "row, detached and cloned": "It has 1,024 numbers of its own, at 4 bytes each.",
     }

@@ -21,13 +21,14 @@ def _set_up(model: nn.Module, setup: str) -> tuple[nn.Module, str]:
     return nn.DataParallel(model) if setup == "under DataParallel" else model, device
 
 
-@exercise("06.1", "Treat `forward` as read-only under DataParallel: only some writes last.")
-def four_counts(prediction: Any, experiment: Experiment) -> None:
+@exercise("06.1", "Gradients are joined. Batch statistics and most writes are not.")
+def two_gauges(prediction: Any, experiment: Experiment) -> None:
     nudges = {
-        "in_place": "One replica uses the original's own tensor. How many rows does it get?",
-        "assigned": "The sum is a new tensor. Which object is `self` when it is assigned?",
-        "number": "A Python number cannot change in place. Which object gets the new one?",
-        "sum of log": "Replicas are shallow copies. How many lists are there?",
+        "highest": "One replica uses the original's own tensor. Which readings does it get?",
+        "lines in the log": "Replicas are shallow copies. How many lists are there?",
+        "last centred reading": "Which readings does `x.mean()` see in the last replica?",
+        "gradient of gain": "Backward runs through both replicas. What becomes of their results?",
+        "warmed_up": "Which object is `self` when the flag is assigned?",
     }
     compare(prediction, experiment, nudges)
 
