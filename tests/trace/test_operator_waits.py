@@ -40,5 +40,5 @@ def test_op_db():
     print(f"{len(chosen)} operators: {agreed} of {len(pairs)} samples agree, and")
     print(f"{agreed_waiting} of {len(waiting)} where either waits. Others: {sorted(differing)}")
     assert len(pairs) > 3000
-    assert agreed > 0.97 * len(pairs)
-    assert agreed_waiting > 0.7 * len(waiting)
+    assert agreed > 0.99 * len(pairs)
+    assert agreed_waiting > 0.85 * len(waiting)
