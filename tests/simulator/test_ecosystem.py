@@ -28,7 +28,7 @@ def test_generate(transformers):
     with simulate():
         model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, device_map="cuda")
         with pytest.raises(RuntimeError, match="wrapper_CUDA__index_select"):
-            model.generate(**prompt, max_new_tokens=1)
+            model(**prompt)
         tokens = model.generate(**prompt.to("cuda"), max_new_tokens=6, num_beams=2)
         assert tokens.is_cuda
         assert tokens.tolist() == expected.tolist()

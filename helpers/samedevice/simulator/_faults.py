@@ -40,13 +40,15 @@ def refuse(
 
 def hide_own_frames(error: BaseException) -> None:
     """Drop the simulator's frames, so that the traceback ends where it would on a GPU."""
-    kept = []
-    entry = error.__traceback__
+    # The chain is cut in place, since Python 3.10's `raise` goes back to its first entry.
+    first = entry = error.__traceback__
     while entry is not None:
-        if not entry.tb_frame.f_code.co_filename.startswith(_FOLDER):
-            kept.append(entry)
+        while entry.tb_next is not None and _is_ours(entry.tb_next):
+            entry.tb_next = entry.tb_next.tb_next
         entry = entry.tb_next
-    rebuilt = None
-    for entry in reversed(kept):
-        rebuilt = TracebackType(rebuilt, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    error.__traceback__ = rebuilt
+    if first is not None and _is_ours(first):
+        error.__traceback__ = first.tb_next
+
+
+def _is_ours(entry: TracebackType) -> bool:
+    return entry.tb_frame.f_code.co_filename.startswith(_FOLDER)
