@@ -77,9 +77,9 @@ def saves_its_calibration(project: Project) -> bool:
     reloaded.load_state_dict(calibrated.state_dict())
     weights = zip(calibrated.parameters(), built().parameters(), strict=True)
     return (
-        torch.allclose(answers(reloaded), answers(calibrated))
+        all(torch.equal(now, before) for now, before in weights if now.requires_grad)
+        and torch.allclose(answers(reloaded), answers(calibrated))
         and not torch.allclose(answers(built()), answers(calibrated))
-        and all(torch.equal(now, before) for now, before in weights if now.requires_grad)
     )
 
 
