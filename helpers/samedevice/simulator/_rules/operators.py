@@ -77,6 +77,8 @@ def judge(plan: "Plan", arguments: Arguments) -> int:
     """The place of the result, or the error that CUDA would raise."""
     if plan.foreign or plan.op.namespace != "aten":
         return first_gpu(operands(arguments))  # their kernels do their own checking
+    if any(operand.tensor.is_meta for operand in operands(arguments)):
+        return first_gpu(operands(arguments))  # the meta kernel has its own say
     try:
         return _apply_rule(plan, arguments)
     except Refusal as refusal:
