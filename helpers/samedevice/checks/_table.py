@@ -14,6 +14,7 @@ _CPU = "86,160,233"
 _GPUS = ("0,170,120", "230,159,0", "204,121,190", "200,190,40")
 _TONES = {"error": "225,70,50", "warning": "230,159,0", "good": "0,170,120"}
 _MONOSPACE = "font-family:Menlo,Consolas,'DejaVu Sans Mono',monospace;font-size:12px"
+_LONGEST_UNBROKEN = 22  # characters: "1.0 KiB" and "line 42 of its cell" stay on one line
 
 
 class Cell(NamedTuple):
@@ -69,6 +70,8 @@ class Table(NamedTuple):
         for name, cell in zip(self.header, row, strict=True):
             side = "right" if name in self.right_aligned else "left"
             style = f"text-align:{side};padding:4px 10px;border-bottom:{border}"
+            if tag == "td" and " " in (text := _cell(cell).text) and len(text) <= _LONGEST_UNBROKEN:
+                style += ";white-space:nowrap"
             cells.append(f'<{tag} style="{style}">{cell_html(cell)}</{tag}>')
         # A clear background replaces Jupyter's stripes, which would compete with the colours.
         return f'<tr style="background-color:rgba(0,0,0,0)">{"".join(cells)}</tr>'
