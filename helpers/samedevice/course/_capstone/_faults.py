@@ -21,7 +21,7 @@ FAULTS = (
         _probes.registers_its_layers,
         (
             "After `.cuda()`, is every tensor of the model on the GPU?",
-            "Look at `placement(Reader().cuda())`, and at lesson 01.",
+            "Choose the instrument `model on gpu` below, and see lesson 01.",
             "Hold `self.blocks` in an `nn.ModuleList`. Moving them by hand leaves them untrained.",
         ),
     ),
@@ -42,7 +42,7 @@ FAULTS = (
         _probes.moves_whole_batches,
         (
             "Does all of a batch reach the GPU?",
-            "Look at `placement(move(batch, device))`, and at lesson 03.",
+            "Choose the instrument `batch on gpu` below, and see lesson 03.",
             "`move` stops at the first level of the dict. Call `to_device` from `device_tools`.",
         ),
     ),
@@ -82,7 +82,7 @@ FAULTS = (
         _probes.trains_without_waiting,
         (
             "Does Python ever stand still while the GPU trains?",
-            "Run an epoch under `trace()`, and look at what comes back to the host. See lesson 07.",
+            "Look for downloads with the instrument `waits in an epoch`, and see lesson 07.",
             "In `train_epoch`, add up `loss.detach()`, and call `.item()` once, on the mean.",
         ),
     ),
@@ -92,7 +92,7 @@ FAULTS = (
         _probes.evaluates_in_flat_memory,
         (
             "Would the project survive a test set a thousand times as large?",
-            "Watch `torch.cuda.memory_allocated()` from batch to batch. See lesson 09.",
+            "Choose the instrument `memory in evaluation` below, and see lesson 09.",
             "`model.eval()` does not stop graphs. Put `@torch.no_grad()` on `evaluate`.",
         ),
     ),
