@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
@@ -214,3 +215,12 @@ def test_recurrent_layers_under_autocast(kind):
 def test_a_result_too_large_for_the_host_as_well():
     with pytest.raises(torch.OutOfMemoryError):
         torch.ones(1).cuda().expand(2**48).exp()
+
+
+@simulate()
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_cannot_read_a_gpu_dataset():
+    data = TensorDataset(torch.ones(4).cuda())
+    with pytest.raises(RuntimeError, match="Cannot re-initialize CUDA in forked subprocess"):
+        next(iter(DataLoader(data, num_workers=1, multiprocessing_context="fork")))

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ._faults import hide_own_frames
 from ._foreign import run_foreign, run_higher_order
-from ._machine import HOST, machine, place_named, thread
+from ._machine import FORK_MESSAGE, HOST, machine, place_named, thread
 from ._marks import (
     UNMARKED,
     mark_new,
@@ -51,7 +51,8 @@ class OperatorMode(TorchDispatchMode):
         with no_torch_function():
             try:
                 plan = _plans.get(id(func))
-                if plan is None or (types and _has_wrapper(types)) or not machine.running:
+                usual = machine.running and not machine.forked
+                if plan is None or not usual or (types and _has_wrapper(types)):
                     return _run_unusual(func, types, args, kwargs)
                 if plan.view and args and getattr(args[0], "layout", _STRIDED) is _STRIDED:
                     return plan.run(*args, **kwargs)
@@ -113,7 +114,9 @@ def _run_unusual(func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str,
         return run_higher_order(func, args, kwargs)
     if _has_wrapper(types):
         return NotImplemented  # a tensor subclass comes back with the plain tensors inside it
-    plan = _plans[id(func)] = Plan(func)
+    plan = _plans.get(id(func)) or _plans.setdefault(id(func), Plan(func))
+    if machine.forked and any(read_place(tensor) >= 0 for tensor in tensors_in(args)):
+        raise RuntimeError(FORK_MESSAGE)
     return _run(plan, args, kwargs)
 
 

@@ -77,6 +77,16 @@ def _take_along_dim(input: Tensor, indices: Tensor, *_: Any, **__: Any) -> None:
         )
 
 
+def _stft(input: Tensor, *args: Any, window: Tensor | None = None, **_: Any) -> None:
+    found = operands({"self": input, "window": args[3] if len(args) > 3 else window})
+    if len({operand.place for operand in found}) > 1:
+        raise Refusal(
+            "stft input and window must be on the same device but got self on "
+            f"{found[0].device} and window on {found[1].device}",
+            found,
+        )
+
+
 def _pack_padded_sequence(input: Tensor, lengths: Tensor, *_: Any, **__: Any) -> None:
     for found in operands({"lengths": lengths}):
         if found.place != CPU:
@@ -114,6 +124,7 @@ FUNCTION_RULES: dict[Any, Callable[..., None]] = {
     **dict.fromkeys((torch.inner, Tensor.inner), _inner),
     torch._C._VariableFunctions.meshgrid: _meshgrid,  # type: ignore[attr-defined]
     **dict.fromkeys((torch.take_along_dim, Tensor.take_along_dim), _take_along_dim),
+    torch._C._VariableFunctions.stft: _stft,  # type: ignore[attr-defined]
     F.scaled_dot_product_attention: _attention,
     torch._pack_padded_sequence: _pack_padded_sequence,
 }

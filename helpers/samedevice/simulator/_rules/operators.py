@@ -29,6 +29,12 @@ Rule = Callable[["Plan", Arguments], int]
 # Operator to the wrapper that checks it, from PyTorch's metadata by tools/list_checked_operators.py
 CHECKED: dict[str, str] = json.loads((Path(__file__).parent / "checked.json").read_text("utf-8"))
 
+_POLYNOMIALS = (
+    *(f"{shift}chebyshev_polynomial_{kind}" for shift in ("", "shifted_") for kind in "tuvw"),
+    *("hermite_polynomial_h", "hermite_polynomial_he"),
+    *("laguerre_polynomial_l", "legendre_polynomial_p"),
+)
+
 # Elementwise operators whose kernels accept one 0-dim CPU tensor, and as which arguments.
 CPU_SCALARS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(
@@ -36,11 +42,12 @@ CPU_SCALARS: dict[str, tuple[str, ...]] = {
             add sub rsub mul div floor_divide remainder fmod eq ne lt le gt ge maximum minimum
             fmax fmin atan2 bitwise_and bitwise_or bitwise_xor bitwise_left_shift
             bitwise_right_shift __lshift__ __rshift__ __ilshift__ __irshift__ copysign xlogy
-            special_xlog1py special_zeta hypot gcd lcm igamma igammac ldexp
+            special_xlog1py special_zeta hypot ldexp
         """.split(),
         ("self", "other"),
     ),
     **dict.fromkeys(("logical_and", "logical_or", "logical_xor"), ("other",)),
+    **dict.fromkeys((f"special_{name}" for name in _POLYNOMIALS), ("x", "n")),
     "heaviside": ("self", "values"),
     "pow": ("self", "exponent"),
     "lerp": ("weight",),
