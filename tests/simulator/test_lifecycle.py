@@ -76,6 +76,13 @@ def test_innermost_settings_apply():
         assert torch.ones(2000).cuda().is_cuda
 
 
+def test_data_parallel_follows_the_number_of_gpus():
+    with simulate(gpus=2):
+        work()
+        with simulate(gpus=4):
+            assert nn.DataParallel(nn.Identity())(torch.arange(4)).tolist() == [0, 1, 2, 3]
+
+
 def test_decorator_recurses():
     @simulate(gpus=3)
     def count(depth):

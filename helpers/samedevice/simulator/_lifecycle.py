@@ -149,10 +149,7 @@ def _remove(settings: Settings) -> None:
 
 
 def _apply_settings() -> None:
-    from ._random import default_generators
-    from ._standins import stale_reads
+    from ._standins import follow_settings
 
     machine.apply_settings()
-    torch.cuda.default_generators = default_generators()  # type: ignore[assignment]
-    torch.cuda._cached_device_count = None
-    stale_reads.follow_settings()
+    follow_settings()

@@ -2,7 +2,10 @@
 
 from importlib import import_module
 
+import torch
+
 from .._patches import Patches
+from .._random import default_generators
 from . import (
     autocast,
     autograd,
@@ -44,3 +47,11 @@ def install() -> Patches:
         patches.close()
         raise
     return patches
+
+
+def follow_settings() -> None:
+    """Bring up to date what depends on the settings, which change as simulations nest."""
+    torch.cuda.default_generators = default_generators()  # type: ignore[assignment]
+    torch.cuda._cached_device_count = None
+    torch.nn.parallel._functions._streams = None  # DataParallel keeps one for each GPU
+    stale_reads.follow_settings()
