@@ -99,9 +99,13 @@ class _Rebuilder:
         return obj
 
     def other(self, obj: Any, depth: int) -> Any:
+        """Copied, so that a `.to` which works in place cannot reach the original through it."""
+        cls: type = type(obj)
+        is_plain = _builtin_base(cls) is object and not hasattr(cls, "__copy__")
         if not callable(getattr(obj, "to", None)):
-            return obj
-        # A `.to` that works in place must not reach the original through a shared container.
+            return self.custom(obj, depth) if is_plain and not hasattr(cls, "__del__") else obj
+        if is_plain:  # copy.copy trips over a `__getattr__` that forwards to an attribute
+            return self.mutable(obj, depth)
         self.done[id(obj)] = new = copy.copy(obj)
         self.replaced.append(list(_members(new)))
         return new if new is obj else self.with_attributes(new, new, depth)

@@ -306,3 +306,27 @@ def test_bad_arguments(device, dtype, message):
 def test_the_file_works_alone(tmp_path):
     copied = runpy.run_path(shutil.copy(samedevice.move.__file__, tmp_path / "anything.py"))
     assert copied["to_device"]([torch.ones(1)], "meta")[0].is_meta
+
+
+class Wrapper:
+    """Keeps its tensor in a helper object, forwards to it, and moves in place."""
+
+    def __init__(self, x):
+        self.store = Plain(x)
+
+    def to(self, device):
+        self.store.x = self.store.x.to(device)
+        return self
+
+
+class Forwarding(Wrapper):
+    def __getattr__(self, name):
+        return getattr(self.store, name)
+
+
+@pytest.mark.parametrize("kind", [Wrapper, Forwarding])
+def test_an_in_place_to_cannot_reach_a_helper_object(kind):
+    original = kind(torch.ones(2))
+    moved = to_device(original, "meta")
+    assert type(moved) is kind and moved.store.x.is_meta
+    assert original.store.x.is_cpu
