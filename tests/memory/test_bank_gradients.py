@@ -218,3 +218,22 @@ def test_compiled_training_equals_eager(backend, capfd):
     compiled = train(lambda step: torch.compile(step, backend=backend))
     assert_close(compiled, train(lambda step: step), rtol=1e-4, atol=1e-4)
     assert "recompile_limit" not in capfd.readouterr().err
+
+
+def test_no_compiled_graph_is_given_the_rows():
+    """Such a graph's backward could read them after an update, wherever it happens to break."""
+    model, captured = TwoViews(), []
+
+    def backend(graph, inputs):
+        captured.extend(value.data_ptr() for value in inputs if isinstance(value, torch.Tensor))
+        return graph.forward
+
+    def score(x, labels):
+        x = model.encoder(x)
+        return model.bank(x), model.bank.loss(x, labels), model.queue.loss(x, x)
+
+    torch.compiler.reset()
+    torch.compile(score, backend=backend)(torch.randn(9, 5), torch.randint(12, (9,)))
+    assert model.encoder.weight.data_ptr() in captured
+    assert model.bank.features.data_ptr() not in captured
+    assert model.queue.features.data_ptr() not in captured
