@@ -5,6 +5,7 @@ The search reads stored state only: it calls no property and no method of the us
 
 import contextlib
 import functools
+import sys
 import types
 from collections import OrderedDict, UserDict, UserList, deque
 from collections.abc import Iterable, Iterator
@@ -73,8 +74,13 @@ def find_modules(
         if id(module) not in visited:
             visited[id(module)] = module
             yield path, module
-            children = list(vars(module).get("_modules", {}).items())
+            children = list(state_of(module).get("_modules", {}).items())
             stack.extend((join(path, n), m) for n, m in reversed(children) if m is not None)
+
+
+def state_of(module: nn.Module) -> dict[str, Any]:
+    """A module's attributes. One from `torch.jit.trace` keeps them in an inner module."""
+    return vars(vars(module).get("_actual_script_module", module))
 
 
 def join(path: str, name: str) -> str:
@@ -84,6 +90,7 @@ def join(path: str, name: str) -> str:
 
 _LEAVES = frozenset({type(None), bool, int, float, complex, str, bytes, range, torch.dtype})
 _CONTAINERS = frozenset({dict, list, tuple, set, OrderedDict})
+_DICT_VIEWS = frozenset({type({}.values()), type({}.items())})
 _REGISTRIES = frozenset({"_parameters", "_buffers", "_modules"})
 _HOST_STATE = frozenset({"step", "mu_product", "eta", "mu"})
 
@@ -166,7 +173,7 @@ class _Search:
         yield from unregistered
 
     def _plain_attributes(self, module: nn.Module) -> Iterator[tuple[str, Any]]:
-        for name, value in vars(module).items():
+        for name, value in state_of(module).items():
             cls = type(value)
             if cls in _LEAVES or (cls in _CONTAINERS and not value) or name in _REGISTRIES:
                 continue
@@ -211,7 +218,7 @@ def _is_host_scalar(value: object) -> bool:
 
 
 def _registered_tensors(module: nn.Module) -> Iterator[tuple[str, torch.Tensor, Kind]]:
-    state = vars(module)  # empty if the module never called super().__init__()
+    state = state_of(module)  # empty if the module never called super().__init__()
     for name, tensor in state.get("_parameters", {}).items():
         if tensor is not None:
             yield name, tensor, Kind.PARAMETER
@@ -225,11 +232,13 @@ def class_attributes(cls: type) -> list[tuple[str, Any]]:
     """What a module's classes hold for all their instances, if it could contain a tensor."""
     bases = [base for base in reversed(cls.__mro__) if not base.__module__.startswith("torch.")]
     merged = {name: value for base in bases for name, value in vars(base).items()}
-    holders = (torch.Tensor, nn.Module, dict, list, tuple)
     return [
         (name, value)
         for name, value in merged.items()
-        if issubclass(type(value), holders) and not name.startswith("__")
+        if not name.startswith(("__", "_abc_"))
+        and type(value) not in _LEAVES
+        and not hasattr(type(value), "__get__")  # a method or a property
+        and not is_boundary(value)
     ]
 
 
@@ -279,7 +288,17 @@ def _items(obj: Any) -> Iterable[tuple[str, Any]]:
     if issubclass(cls, set | frozenset):
         members = (member for member in obj if type(member) not in _LEAVES)
         return (("{...}", member) for member in sorted(members, key=_describe))
+    if is_object_array(obj):
+        return ((f".flat[{i}]", value) for i, value in enumerate(obj.flat))
+    if cls in _DICT_VIEWS:
+        return _entries(obj.mapping.items())
     return _captures(obj)
+
+
+def is_object_array(obj: Any) -> bool:
+    """Whether this is a NumPy array of Python objects, such as a grid of layers."""
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and type(obj) is numpy.ndarray and obj.dtype == object
 
 
 def _entries(entries: Iterable[tuple[Any, Any]]) -> Iterator[tuple[str, Any]]:

@@ -3,7 +3,8 @@
 import copy
 import random
 import threading
-from functools import reduce
+import weakref
+from functools import lru_cache, reduce
 
 import numpy as np
 import pytest
@@ -71,6 +72,113 @@ def test_nothing_changes_in_a_simulation(device):
     with simulate(gpus=3):
         assert_nothing_changes(device)
         assert torch.cuda.device_count() == 3
+
+
+class Blank:
+    pass
+
+
+MISSING = Blank()
+
+
+def test_blank_objects_and_iterators_are_not_touched_and_sentinels_keep_their_identity():
+    def step(self, y, cache):
+        assert self.option is MISSING
+        self.state.calls = cache.calls = next(self.schedule)
+        self.log.append(1)
+        return y
+
+    model = Net(step, option=MISSING, state=Blank(), schedule=iter([1, 2, 3]), log=bytearray())
+    cache = Blank()
+    assert not audit(model, (X, cache)).findings
+    assert not vars(model.state) and not vars(cache) and not model.log
+    assert list(model.schedule) == [1, 2, 3]
+
+
+@lru_cache
+def ramp(device):
+    return torch.arange(3, device=device)
+
+
+def test_a_cache_by_device_keeps_no_simulated_tensor():
+    model = Net(lambda s, y: y + ramp(y.device))
+
+    class Here(nn.Sequential):
+        """A class from the file that has the cache."""
+
+    assert not audit(Here(model), X).findings
+    with simulate():
+        assert model.cuda()(X.cuda()).is_cuda
+
+
+def test_a_cache_on_the_class_is_found_and_put_back():
+    class Caches(nn.Module):
+        ones = None
+
+        def forward(self, x):
+            if Caches.ones is None:
+                Caches.ones = Caches.alias = torch.ones(3, device=x.device)
+            return x + Caches.ones
+
+    assert {f.rule for f in audit(Caches(), X).errors} == {"cached-in-forward"}
+    assert Caches.ones is None and not hasattr(Caches, "alias")
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_an_enclosing_simulations_memory_counters_do_not_change(gpus):
+    def counters():
+        cuda = torch.cuda
+        reads = (cuda.memory_allocated, cuda.max_memory_allocated, cuda.max_memory_reserved)
+        return [read(index) for read in reads for index in range(2)]
+
+    with simulate(gpus=2):
+        model = Net().cuda()
+        model.cycle = [model]
+        before = counters()
+        audit(model, X, gpus=gpus)
+        assert counters() == before
+
+
+@pytest.mark.parametrize("link", [weakref.ref, weakref.proxy])
+def test_a_weak_link_to_a_later_layer_leads_to_the_copy(link):
+    last = nn.Linear(3, 3)
+    first = Net(lambda s, y: (s.links[0]() if link is weakref.ref else s.links[0])(y))
+    first.links = [link(last)]
+    assert not audit(nn.Sequential(first, last), X).findings
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_a_traced_model_passes():
+    traced = torch.jit.trace(nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3)).eval(), X)
+    assert [row.path for row in placement(traced)] == list(traced.state_dict())
+    assert not audit(traced, X).findings
+    assert not audit(nn.Sequential(Net(), traced), X).findings
+
+
+def test_forward_may_call_backward_itself():
+    def step(self, y):
+        loss = y.square().sum()
+        loss.backward()
+        return loss
+
+    assert not audit(Net(step), X).findings
+
+
+def test_layers_in_an_object_array_are_found_unless_registered():
+    grid = np.empty((1, 2), dtype=object)
+    model = Net(lambda s, y: s.grid[0, 1](s.grid[0, 0](y)), grid=grid)
+    grid[0, 0], grid[0, 1] = model.fc, nn.Linear(3, 3)
+    for args in (None, X):
+        assert summary(audit(model, args)) == [("error", "unregistered-layer", "grid.flat[1]")]
+
+
+def test_tensors_in_a_class_level_object_and_a_dict_view_are_found():
+    class Shares(Net):
+        prior = Box(torch.ones(3))
+
+    model = Shares(lambda s, y: y + s.prior.content, view={"k": torch.ones(3)}.values())
+    for args in (None, X):
+        assert [f.path for f in audit(model, args).errors] == ["view['k']", "prior.content"]
 
 
 def test_tensors_on_other_gpus_stay_there():

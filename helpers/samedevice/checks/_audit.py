@@ -1,9 +1,6 @@
 """`audit`: find a model's device faults on a machine with no GPU."""
 
-import contextlib
-import random
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +11,7 @@ from ..simulator import simulate
 from ._inspection import Inspection, inspect_optimizers
 from ._parallel import try_data_parallel
 from ._report import Report
+from ._surroundings import memory_records_kept, random_state_kept, shared_caches_kept
 from ._suspects import Suspects
 from ._trial import Inputs, Specimen, Trial
 
@@ -96,21 +94,17 @@ def _run(
         specimens = Specimen(model, root), Specimen(inputs)
         in_use = [d.index or 0 for specimen in specimens for d in specimen.devices.values()]
         count = max([gpus - 1, *in_use, _LAST_GPU]) + 1
-        with simulate(gpus=count, explain=False), _random_state_kept(count):
-            trial = Trial(inspection, *specimens, suspects)
-            used_model = trial.run()
-            if gpus > 1:
-                try_data_parallel(trial, used_model, gpus)
+        with (
+            memory_records_kept(),
+            simulate(gpus=count, explain=False),
+            random_state_kept(count),
+            shared_caches_kept(inspection.modules.values()),
+        ):
+            _run_trial(Trial(inspection, *specimens, suspects), gpus)
 
 
-@contextlib.contextmanager
-def _random_state_kept(gpus: int) -> Iterator[None]:
-    numpy = sys.modules.get("numpy")
-    python_state, numpy_state = random.getstate(), numpy and numpy.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=range(gpus), device_type="cuda"):
-            yield
-    finally:
-        random.setstate(python_state)
-        if numpy:
-            numpy.random.set_state(numpy_state)
+def _run_trial(trial: Trial, gpus: int) -> None:
+    """A function of its own, so that no variable holds the copies once it returns."""
+    used_model = trial.run()
+    if gpus > 1:
+        try_data_parallel(trial, used_model, gpus)

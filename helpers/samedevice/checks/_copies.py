@@ -7,13 +7,19 @@ import random
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
-from .._tensors import REGISTERED, Found, class_attributes, find_tensors, is_boundary, join
+from .._tensors import (
+    class_attributes,
+    find_modules,
+    find_tensors,
+    is_boundary,
+    is_object_array,
+)
 from ..move import _builtin_base, _instance_dict, _Rebuilder
 
 T = TypeVar("T")
@@ -36,6 +42,7 @@ class _Copier(_Rebuilder):
         super().__init__()
         self.convert = convert
         self.class_attributes: Callable[[type], list] = functools.cache(class_attributes)
+        self.registered: dict[int, object] = {}  # the modules that the copy will hold, by id
 
     def tensor(self, tensor: torch.Tensor, depth: int = 0) -> torch.Tensor:
         if nn.parameter.is_lazy(tensor):
@@ -53,6 +60,7 @@ class _Copier(_Rebuilder):
     def module(self, module: nn.Module, depth: int) -> nn.Module:
         if isinstance(module, torch.jit.ScriptModule):
             return self.scripted(module)
+        list(find_modules(module, visited=self.registered))  # for weak links to later layers
         new = self.mutable(module, depth)
         for name, value in self.class_attributes(type(module)):
             if name not in vars(new) and (
@@ -74,8 +82,8 @@ class _Copier(_Rebuilder):
 
     def other(self, obj: Any, depth: int) -> Any:
         cls: Any = type(obj)
-        if cls is weakref.ref:  # a hook's handle must not remove the original's hook
-            return weakref.ref(self.done[id(obj())]) if id(obj()) in self.done else obj
+        if cls is weakref.ref or cls in weakref.ProxyTypes:
+            return self.weak(obj, depth)
         if is_boundary(obj) or hasattr(cls, "__del__"):
             return obj
         if cls is types.FunctionType:
@@ -91,16 +99,31 @@ class _Copier(_Rebuilder):
             return self.with_attributes(obj, cls(func, *args, **keywords), depth)
         if isinstance(obj, torch.Generator):
             return obj.clone_state()
-        if isinstance(obj, random.Random) or cls.__module__.partition(".")[0] in (
-            "numpy",
-            "itertools",
-        ):
-            with contextlib.suppress(TypeError, NotImplementedError):
+        if is_object_array(obj):
+            self.done[id(obj)] = new = obj.copy()
+            for index in sys.modules["numpy"].ndindex(obj.shape):
+                new[index] = self.visit(obj[index], depth)
+            return new
+        package = cls.__module__.partition(".")[0]
+        with contextlib.suppress(TypeError, NotImplementedError):  # a generator, for one
+            if isinstance(obj, random.Random) or package in ("numpy", "itertools", "array"):
                 return copy.deepcopy(obj)
-        # An object with no state is a sentinel, which may be compared by identity.
-        if _builtin_base(cls) is object and (_instance_dict(obj) or hasattr(cls, "__slots__")):
+            if package == "builtins" and isinstance(obj, bytearray | Iterator):
+                return copy.copy(obj)
+        if _builtin_base(cls) is object and not _is_sentinel(obj):
             return self.mutable(obj, depth)
         return obj
+
+    def weak(self, link: Any, depth: int) -> Any:
+        """A weak link leads to the copy of its target, provided that the copy stays alive."""
+        is_proxy = type(link) is not weakref.ref
+        try:
+            target = link.__repr__.__self__ if is_proxy else link()
+        except ReferenceError:
+            return link
+        if id(target) not in self.done and id(target) not in self.registered:
+            return link
+        return (weakref.proxy if is_proxy else weakref.ref)(self.visit(target, depth))
 
     def function(self, old: types.FunctionType, depth: int) -> types.FunctionType:
         if not (old.__closure__ or old.__defaults__ or old.__kwdefaults__):
@@ -118,37 +141,10 @@ class _Copier(_Rebuilder):
         return self.with_attributes(old, new, depth)
 
 
-def overrides(module: nn.Module, method: str) -> bool:
-    """Whether a class from outside PyTorch defines this method."""
-    owner = next(base for base in type(module).__mro__ if method in vars(base))
-    return not owner.__module__.startswith("torch.")
-
-
-def moved_by_override(places: Iterable[Found]) -> set[str]:
-    """The paths of unregistered tensors that their module's own `_apply` moves all the same."""
-    owners = {
-        found.holder.module_path: found.holder.module
-        for found in places
-        if found.holder and found.kind not in REGISTERED
-    }
-    return {
-        join(path, inner)
-        for path, module in owners.items()
-        if overrides(module, "_apply")
-        for inner in _reached_by_apply(module)
-    }
-
-
-def _reached_by_apply(module: nn.Module) -> list[str]:
-    """A move of a copy without data shows what `_apply` reaches."""
-    reached: dict[int, torch.Tensor] = {}
-
-    def mark(tensor: torch.Tensor) -> torch.Tensor:
-        result = tensor.detach()
-        kept = tensor if isinstance(tensor, nn.Parameter) else result  # parameters move in place
-        reached[id(kept)] = kept
-        return result
-
-    probe = copy_with(module, lambda tensor: tensor.to("meta"))
-    probe._apply(mark)
-    return [found.path for found in find_tensors(probe) if id(found.tensor) in reached]
+def _is_sentinel(obj: object) -> bool:
+    """Whether this is a named object with no state, which code may compare by identity."""
+    cls = type(obj)
+    if _instance_dict(obj) or hasattr(cls, "__slots__"):
+        return False
+    namespaces = (vars(cls), vars(sys.modules.get(cls.__module__, cls)))
+    return cls is object or any(value is obj for names in namespaces for value in names.values())

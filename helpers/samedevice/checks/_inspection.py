@@ -8,10 +8,19 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from .._tensors import REGISTERED, Found, Kind, find_modules, find_tensors, is_host_state, join
+from .._tensors import (
+    REGISTERED,
+    Found,
+    Kind,
+    find_modules,
+    find_tensors,
+    is_host_state,
+    join,
+    state_of,
+)
 from ._assignments import assignment_line, may_move_by_hand
-from ._copies import moved_by_override, overrides
 from ._graphs import leaves_behind
+from ._overrides import moved_by_override, overrides
 from ._rules import Finding, Severity, finding
 
 _DEVICE_NAME = re.compile(r"(cpu|cuda|mps|xpu)(:\d+)?")
@@ -52,7 +61,7 @@ class Inspection:
                 f"`{type(module).__name__}` never ran `nn.Module.__init__`.",
             )
             for path, module in self.modules.items()
-            if "_modules" not in vars(module)
+            if "_modules" not in state_of(module)
         ]
 
     @property

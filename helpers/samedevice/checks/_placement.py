@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from .._tensors import REGISTERED, Found, Kind, find_tensors
-from ._copies import moved_by_override
+from ._overrides import moved_by_override
 from ._table import Cell, Printable, Table, format_bytes, plural
 
 _MAX_ROWS = 60

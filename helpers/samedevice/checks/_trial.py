@@ -158,7 +158,12 @@ class Trial:
         seeds = [torch.ones_like(tensor) for tensor in roots]
         # Leaves include any global that the model uses, whose gradient is the user's.
         with _gradients_set_aside(leaves_behind(roots)):
-            self.watcher.run(lambda: torch.autograd.backward(roots, seeds), self.home, setting)
+            try:
+                self.watcher.run(lambda: torch.autograd.backward(roots, seeds), self.home, setting)
+            except RuntimeError as error:
+                # A `forward` that calls backward itself has had it watched already.
+                if "backward through the graph a second time" not in str(error):
+                    raise
 
     def _second_call(self, model: nn.Module, first: Snapshot) -> None:
         model.to(CPU)

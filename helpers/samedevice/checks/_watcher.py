@@ -154,7 +154,10 @@ class Watcher(TorchFunctionMode, Observer):
         for cause in causes:
             cause.worked = True
             # Sent to the CPU to meet another stray, whose result alone is followed from here.
-            cause.reported |= cause is not causes[0] and cause.finding.rule == "host-round-trip"
+            # Unpacking a sequence does that to its sort order, and nobody can help it.
+            avoidable = call.by_user or any(tensor.is_floating_point() for tensor in away)
+            if avoidable and cause is not causes[0] and cause.finding.rule == "host-round-trip":
+                cause.reported = True
         if call.operands:
             self._note_write(call, causes)
         if call.name in _EXPORTS:
