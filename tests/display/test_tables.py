@@ -66,3 +66,16 @@ def test_table_keeps_text_as_text():
     for tag in "biu":
         assert f"<{tag}>" not in html
         assert f"&lt;{tag}&gt;" in html
+
+
+def test_table_colours_text_that_starts_with_a_tick_or_a_cross():
+    def html(value):
+        return table([{"a": value}])._repr_html_()
+
+    assert html("✓ on cpu") == html(True).replace("yes", "on cpu")
+    assert html("✗ garbage") == html(False).replace("✗ no", "✗ garbage")
+
+
+def test_table_wraps_only_long_text():
+    assert "nowrap" in table([{"a": "1.0 KiB"}])._repr_html_()
+    assert "nowrap" not in table([{"a": attempt(fail, ValueError("a long story"))}])._repr_html_()

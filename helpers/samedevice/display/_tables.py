@@ -60,13 +60,18 @@ class Comparison(Printable):
 
 
 def table(rows: Iterable[Mapping[str, object]]) -> Comparison:
-    """Show one dict a row. Booleans and results of `attempt` get a tick or a cross."""
+    """Show one dict a row. Booleans and results of `attempt` get a tick or a cross.
+
+    Short text that starts with "✓ " or "✗ " is coloured to match.
+    """
     return Comparison(rows)
 
 
 def _cell(value: object) -> Cell:
     if isinstance(value, bool):
-        return Cell("✓ yes", "good") if value else Cell("✗ no", "error")
+        value = "✓ yes" if value else "✗ no"
+    if isinstance(value, str) and value.startswith(("✓ ", "✗ ")):
+        return Cell(value, "good" if value[0] == "✓" else "error")
     if isinstance(value, Outcome) and value:
         return Cell(str(value), "good")
     # An error stays plain text, which can wrap.
