@@ -359,5 +359,7 @@ def _members(obj: Any) -> Iterator[tuple[str, Any]]:
         yield ".flat", list(obj.flat)
     elif _builtin_base(cls) is not object:  # a set, an iterator, a view, a partial
         yield from (("<...>", held) for held in gc.get_referents(obj) if held is not attributes)
+        if cls is types.GeneratorType and obj.gi_frame:  # Python 3.10 keeps these in a frame
+            yield from (("<...>", held) for held in obj.gi_frame.f_locals.values())
     yield from ((f".{name}", value) for name, value in attributes.items())
     yield from ((f".{slot.__name__}", value) for slot, value in _slots(obj))
