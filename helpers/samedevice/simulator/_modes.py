@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 _C = torch._C
+_NO_DISPATCH = torch.Tensor.__torch_dispatch__
 
 
 class ModeStack(NamedTuple):
@@ -56,6 +57,14 @@ DISPATCH_MODES = ModeStack(
     _C._push_on_torch_dispatch_stack,
     partial(_C._pop_torch_dispatch_stack, None),
 )
+
+
+def has_wrapper(types: tuple[Any, ...]) -> bool:
+    """`detach` reports its tensor's type whether or not that has operators of its own."""
+    for kind in types:  # noqa: SIM110  twice as fast as any()
+        if kind.__torch_dispatch__ is not _NO_DISPATCH:
+            return True
+    return False
 
 
 def is_faking() -> bool:

@@ -22,7 +22,7 @@ from ._marks import (
     tensors_in,
 )
 from ._memory import ROUNDING, Block
-from ._modes import DISPATCH_MODES, is_faking
+from ._modes import DISPATCH_MODES, has_wrapper, is_faking
 from ._places import CPU, NOWHERE
 from ._plans import Plan
 from ._random import draw
@@ -31,7 +31,6 @@ from ._rules.kernels import run_widened
 from ._transfers import route_gradient_back
 
 _MIXED = -3
-_NO_DISPATCH = Tensor.__torch_dispatch__
 _STRIDED = torch.strided
 _Key = torch._C.DispatchKey
 _plans: dict[int, Plan] = {}
@@ -52,7 +51,7 @@ class OperatorMode(TorchDispatchMode):
             try:
                 plan = _plans.get(id(func))
                 usual = machine.running and not machine.forked
-                if plan is None or not usual or (types and _has_wrapper(types)):
+                if plan is None or not usual or (types and has_wrapper(types)):
                     return _run_unusual(func, types, args, kwargs)
                 if plan.view and args and getattr(args[0], "layout", _STRIDED) is _STRIDED:
                     return plan.run(*args, **kwargs)
@@ -99,20 +98,12 @@ def _common_place(values: Any, place: int | None) -> int | None:
     return place
 
 
-def _has_wrapper(types: tuple[Any, ...]) -> bool:
-    """`detach` reports its tensor's type whether or not that has operators of its own."""
-    for kind in types:  # noqa: SIM110  twice as fast as any()
-        if kind.__torch_dispatch__ is not _NO_DISPATCH:
-            return True
-    return False
-
-
 def _run_unusual(func: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if not machine.running or is_faking():
         return func(*args, **kwargs)
     if isinstance(func, torch._ops.HigherOrderOperator):
         return run_higher_order(func, args, kwargs)
-    if _has_wrapper(types):
+    if has_wrapper(types):
         return NotImplemented  # a tensor subclass comes back with the plain tensors inside it
     plan = _plans.get(id(func)) or _plans.setdefault(id(func), Plan(func))
     if machine.forked and any(read_place(tensor) >= 0 for tensor in tensors_in(args)):

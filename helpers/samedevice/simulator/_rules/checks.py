@@ -44,6 +44,10 @@ def operands(arguments: dict[str, Any], *names: str) -> list[Operand]:
     return [operand for operand in found if operand.place != NOWHERE]
 
 
+def is_mixed(found: Iterable[Operand]) -> bool:
+    return len({operand.place for operand in found}) > 1
+
+
 def first_gpu(found: Iterable[Operand]) -> int:
     return next((operand.place for operand in found if operand.place != CPU), CPU)
 

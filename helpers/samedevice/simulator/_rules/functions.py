@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .._places import CPU
-from .checks import Refusal, generated_check, operands
+from .checks import Refusal, generated_check, is_mixed, operands
 from .legacy_names import type_name
 
 
@@ -43,7 +43,7 @@ def _recurrent_cell(input: Tensor, hidden: Any, w_ih: Tensor, w_hh: Tensor, *_: 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, *_: Any, **__: Any) -> None:
     found = operands({"query": query, "key": key, "value": value})
-    if len(found) == 3 and len({operand.place for operand in found}) > 1:
+    if len(found) == 3 and is_mixed(found):
         raise Refusal(
             "Expected query, key, and value to have the same device type, but got query.device: "
             "{} key.device: {} and value.device: {} instead.".format(*(o.device for o in found)),
@@ -53,7 +53,7 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, *_: Any, **__: Any) ->
 
 def _meshgrid(*tensors: Any, **_: Any) -> None:
     found = operands({"tensors": tensors})
-    if len({operand.place for operand in found}) > 1:
+    if is_mixed(found):
         raise Refusal("meshgrid expects all tensors to have the same device", found)
 
 
@@ -69,7 +69,7 @@ def _inner(input: Tensor, other: Tensor, **_: Any) -> None:
 
 def _take_along_dim(input: Tensor, indices: Tensor, *_: Any, **__: Any) -> None:
     found = operands({"self": input, "indices": indices})
-    if len({operand.place for operand in found}) > 1:
+    if is_mixed(found):
         raise Refusal(
             f"Expected tensor to have {found[0].device} Device, but got tensor with "
             f"{found[1].device} Device (while checking arguments for torch.take_along_dim():)",
@@ -79,7 +79,7 @@ def _take_along_dim(input: Tensor, indices: Tensor, *_: Any, **__: Any) -> None:
 
 def _stft(input: Tensor, *args: Any, window: Tensor | None = None, **_: Any) -> None:
     found = operands({"self": input, "window": args[3] if len(args) > 3 else window})
-    if len({operand.place for operand in found}) > 1:
+    if is_mixed(found):
         raise Refusal(
             "stft input and window must be on the same device but got self on "
             f"{found[0].device} and window on {found[1].device}",

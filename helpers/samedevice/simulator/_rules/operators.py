@@ -17,7 +17,7 @@ from .._faults import refuse
 from .._machine import thread
 from .._marks import read_place
 from .._places import CPU, NOWHERE
-from .checks import Operand, Refusal, first_gpu, generated_check, iterator_check, operands
+from .checks import Operand, Refusal, first_gpu, generated_check, is_mixed, iterator_check, operands
 from .convolution import check_convolution
 
 if TYPE_CHECKING:
@@ -82,23 +82,17 @@ RULES: dict[str, Rule] = {}
 
 def judge(plan: "Plan", arguments: Arguments) -> int:
     """The place of the result, or the error that CUDA would raise."""
-    if plan.foreign or plan.op.namespace != "aten":
-        return first_gpu(operands(arguments))  # their kernels do their own checking
-    if any(operand.tensor.is_meta for operand in operands(arguments)):
-        return first_gpu(operands(arguments))  # the meta kernel has its own say
+    found = operands(arguments)
+    if plan.op.namespace != "aten" or any(operand.tensor.is_meta for operand in found):
+        return first_gpu(found)  # other libraries' kernels, and meta's, do their own checking
     try:
-        return _apply_rule(plan, arguments)
+        return RULES.get(_family(plan.name), _general_rule)(plan, arguments)
     except Refusal as refusal:
         message, tensors = refusal.message, [operand.tensor for operand in refusal.operands]
         place = refusal.place
     if thread.call is None and thread.lenient is not None:
         return NOWHERE  # C++ code that asks for a tensor's device is told "cpu"
     return refuse(RuntimeError(message), plan.name.strip("_"), tensors, place)
-
-
-def _apply_rule(plan: "Plan", arguments: Arguments) -> int:
-    name = _family(plan.name)
-    return RULES.get(name, _general_rule)(plan, arguments)
 
 
 def has_rule(plan: "Plan") -> bool:
@@ -206,7 +200,7 @@ def _where(plan: "Plan", arguments: Arguments) -> int:
 @rule("masked_fill")
 def _masked_fill(plan: "Plan", arguments: Arguments) -> int:
     found = operands(arguments, "self", "mask")
-    if len({operand.place for operand in found}) > 1:
+    if is_mixed(found):
         raise Refusal(
             "expected self and mask to be on the same device, but got mask on "
             f"{found[1].device} and self on {found[0].device}",

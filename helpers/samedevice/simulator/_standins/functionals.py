@@ -18,6 +18,7 @@ from .._patches import Patches
 from .._support import require
 
 _MODULES = ("nn.functional", "functional", "_tensor", "autograd", "_lowrank", "_lobpcg")
+_all_disabled = torch._C._is_torch_function_all_disabled
 _size, _, _push, _pop = FUNCTION_MODES
 
 
@@ -27,15 +28,11 @@ def _ignoring_our_mode(has_torch_function: Callable[..., bool]) -> Callable[...,
             return has_torch_function(*args)
         mode = _pop()
         try:
-            return has_torch_function(*args) or (mode is not CALL_MODE and _is_on(mode))
+            return has_torch_function(*args) or (mode is not CALL_MODE and not _all_disabled())
         finally:
             _push(mode)
 
     return has_another
-
-
-def _is_on(mode: object) -> bool:
-    return not torch._C._is_torch_function_all_disabled()
 
 
 _STAND_INS = {

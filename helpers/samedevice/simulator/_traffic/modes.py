@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from .._calls import CALL_MODE
 from .._faults import hide_own_frames
 from .._marks import no_torch_function, tensors_in
-from .._modes import DISPATCH_MODES, FUNCTION_MODES, ModeStack, is_faking
+from .._modes import DISPATCH_MODES, FUNCTION_MODES, ModeStack, has_wrapper, is_faking
 from .._operators import OPERATOR_MODE
 from .functions import TAKE_DATA, WHOLE_CALLS, read_elements
 from .listeners import announce, listeners, run_as_whole
@@ -64,7 +64,7 @@ class OperatorWatcher(TorchDispatchMode):
             try:
                 if not listeners or is_faking() or not isinstance(func, torch._ops.OpOverload):
                     return func(*args, **kwargs)
-                if any(kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ for kind in types):
+                if has_wrapper(types):
                     return NotImplemented  # it comes back with the plain tensors inside it
                 return _watch(func, args, kwargs)
             except Exception as error:
