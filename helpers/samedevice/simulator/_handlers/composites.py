@@ -1,5 +1,6 @@
 """Composite functions that check or move their own arguments, in C++ that sees only the CPU."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -37,7 +38,8 @@ def _unseen_copy(tensor: Tensor, place: int) -> Tensor:
 @handles(*FUNCTION_RULES)
 def _checked(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     try:
-        with no_torch_function():
+        # Where the rule cannot read the arguments, PyTorch's parser and operators decide.
+        with no_torch_function(), suppress(TypeError, IndexError):
             FUNCTION_RULES[func](*args, **kwargs)
     except Refusal as refusal:
         message, place = refusal.message, refusal.place
